@@ -1,0 +1,19 @@
+"""Record and restore OCT and adaptive-optics retinal images."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from retinad.processors.offline import restore
+
+__version__ = "0.1.0"
+__all__ = ["restore"]
+
+_HOMES = {"restore": "retinad.processors.offline"}
+
+
+def __getattr__(name: str) -> Any:
+    """Load each public name on first use, so that `import retinad` stays quick."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'retinad' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,26 @@
+"""The restorers, by name."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from retinad.errors import UsageError
+from retinad.processors.base import Processor
+from retinad.settings import parse, unknown
+
+RECORD_ONLY = "none"
+_CLASSES = {
+    "mwnnm": ("retinad.processors.mwnnm", "Mwnnm"),
+    "ao-cnn": ("retinad.processors.ao_cnn", "AoCnn"),
+}
+
+
+def load_processor(name: str, settings: Mapping[str, Any]) -> Processor[Any]:
+    """Import and build a processor, or raise a UsageError that names the wrong name or setting."""
+    if name == RECORD_ONLY:
+        raise UsageError(f"processor 'none' only records; choose one of {', '.join(_CLASSES)} to restore")
+    if name not in _CLASSES:
+        raise UsageError(unknown("processor", name, [*_CLASSES, RECORD_ONLY]))
+    module, class_name = _CLASSES[name]
+    processor_type: type[Processor[Any]] = getattr(import_module(module), class_name)
+    return processor_type(parse(processor_type.settings_type, settings, f"processor {name}"))
