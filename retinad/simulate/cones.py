@@ -25,10 +25,11 @@ _FINEST_SIGMA = 0.7  # pixels; a narrower spot would alias
 
 @dataclass(frozen=True)
 class Mosaic:
-    """A sharp picture of the retina, the cones that it holds, and their spacing in pixels."""
+    """A sharp picture of the retina, its cones, the sites that have lost theirs, and their spacing in pixels."""
 
     image: Picture
     cones: Points
+    lost: Points
     spacing: float
 
 
@@ -92,4 +93,4 @@ def healthy_mosaic(rng: np.random.Generator, shape: Shape, eccentricity_mm: floa
     spacing = cone_spacing_um(eccentricity_mm) / rig.pixel_um
     cones = pack_cones(rng, shape, spacing)
     image = draw_spots(rng, shape, cones, rng.lognormal(0, 0.3, len(cones)), CONE_WIDTH * spacing)
-    return Mosaic((image - image.min()) / np.ptp(image), cones, spacing)
+    return Mosaic((image - image.min()) / np.ptp(image), cones, np.empty((0, 2)), spacing)

@@ -1,0 +1,113 @@
+"""An image-to-image network that takes frames of any size, whatever sizes its ONNX file accepts."""
+
+from itertools import product
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from retinad.errors import RetinadError, UsageError
+from retinad.models.normalise import Method, Picture
+from retinad.models.session import Session, runtime_complaint
+from retinad.settings import Settings, parse
+
+Normalisation = Method | PositiveFloat
+Margin = Annotated[int, Field(ge=0, le=512)]
+Multiple = Annotated[int, Field(ge=1, le=256)]
+
+_DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
+_EXPECTED = (
+    "expected one float input of shape (1, frames, height, width) with an odd number of frames, "
+    "and a first output of one frame that is as large, or smaller by the same border on each side"
+)
+_SMALLEST_TILE = 384
+_MARGINS_PER_TILE = 10  # so that the overlaps cost little
+
+
+class Usage(Settings):
+    """How a network is to be fed. These are also the keys that are read from an ONNX file's metadata."""
+
+    normalisation: Normalisation = "minmax"
+    margin: Margin = 32
+    multiple: Multiple = 16
+
+
+def _round_up(length: int, multiple: int) -> int:
+    return -(-length // multiple) * multiple
+
+
+class TiledNetwork:
+    """Checks on creation that the file fits, by reading its signature and by running it."""
+
+    def __init__(self, session: Session, name: str, overrides: dict[str, Any]) -> None:
+        self._runtime, self._name = session.runtime, name
+        metadata = self._runtime.get_modelmeta().custom_metadata_map
+        stated = {key: metadata[key] for key in Usage.model_fields if key in metadata}
+        self.usage = parse(Usage, stated | overrides, f"the metadata of model {name}")
+
+        inputs = self._runtime.get_inputs()
+        if len(inputs) != 1:
+            raise self._misfit(f"it has {len(inputs)} inputs")
+        sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
+        if inputs[0].type not in _DTYPES or len(sizes) != 4 or sizes[0] not in (None, 1) or (sizes[1] or 1) % 2 == 0:
+            raise self._misfit(f"its input is {inputs[0].type} of shape {inputs[0].shape}")
+        self._input, self._dtype = inputs[0].name, _DTYPES[inputs[0].type]
+        self.frames = sizes[1] or 1
+        self._fixed_sizes = sizes[2:]
+        self._border = self._probe()
+        self._overlap = _round_up(2 * max(self.usage.margin, self._border), self.usage.multiple)
+        if any(size and size <= self._overlap for size in self._fixed_sizes):
+            raise UsageError(f"model {name} takes only tiles of {sizes[2:]} pixels: set margin to under half of that")
+
+    def _misfit(self, finding: str) -> UsageError:
+        return UsageError(f"model {self._name} does not fit: {finding}; {_EXPECTED}")
+
+    def _run(self, tile: Picture) -> Any:
+        return self._runtime.run(None, {self._input: np.ascontiguousarray(tile[None], self._dtype)})[0]
+
+    def _probe(self) -> int:
+        """The border that the output lacks on each side. Odd multiples show up a wrong `multiple`."""
+        step = self.usage.multiple
+        free = ((64 // step | 1) * step, ((64 // step | 1) + 2) * step)
+        shape = (self.frames, *(fixed or size for fixed, size in zip(self._fixed_sizes, free, strict=True)))
+        try:
+            output = np.asarray(self._run(np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape)))
+        except Exception as error:
+            raise UsageError(
+                f"model {self._name} fails on an input of shape {(1, *shape)}; if it needs sizes that divide by more "
+                f"than {step}, set multiple: {runtime_complaint(error)}"
+            ) from None
+        border = (shape[-1] - output.shape[-1]) // 2 if output.ndim else -1
+        size = (shape[1] - 2 * border, shape[2] - 2 * border)
+        if border < 0 or output.shape not in [(1, 1, *size), (1, self.frames, *size)] or output.dtype.kind != "f":
+            raise self._misfit(f"an input of shape {(1, *shape)} gives {output.dtype} of shape {output.shape}")
+        return border
+
+    def _tiles(self, length: int, fixed: int | None) -> list[slice]:
+        """Overlapping tiles of one size that cover an axis with its borders. The last may reach beyond it."""
+        length = _round_up(length + 2 * self._border, self.usage.multiple)
+        largest = fixed or max(_SMALLEST_TILE, _MARGINS_PER_TILE * self._overlap // 2)
+        count = max(1, -(-(length - self._overlap) // (largest - self._overlap)))
+        size = fixed or _round_up(-(-(length - self._overlap) // count) + self._overlap, self.usage.multiple)
+        starts = (max(0, min(index * (size - self._overlap), length - size)) for index in range(count))
+        return [slice(start, start + size) for start in starts]
+
+    def __call__(self, frames: Picture) -> Picture:
+        """Map normalised frames of shape (frames, rows, columns) to one of shape (rows, columns)."""
+        shape, border = frames.shape[1:], self._border
+        tiles = [self._tiles(length, fixed) for length, fixed in zip(shape, self._fixed_sizes, strict=True)]
+        padding = [(border, axis[-1].stop - length - border) for axis, length in zip(tiles, shape, strict=True)]
+        padded = np.pad(frames, [(0, 0), *padding], "symmetric") if np.any(padding) else frames
+        restored = np.empty(np.subtract(padded.shape[1:], 2 * border), np.float32)
+        for rows, columns in product(*tiles):
+            try:
+                output = self._run(padded[:, rows, columns])[0]
+                place = restored[rows.start : rows.stop - 2 * border, columns.start : columns.stop - 2 * border]
+                # Each tile overwrites the unreliable end of the one before it, and leaves out its own start.
+                top, left = (self._overlap // 2 - border if span.start else 0 for span in (rows, columns))
+                place[top:, left:] = output[len(output) // 2, top:, left:]
+            except Exception as error:
+                raise RetinadError(
+                    f"model {self._name} fails on a frame of shape {shape}: {runtime_complaint(error)}"
+                ) from None
+        return restored[: shape[0], : shape[1]]

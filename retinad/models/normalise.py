@@ -1,0 +1,70 @@
+"""Bring a frame's grey levels to the range that a network was trained on. Training and inference share this."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Picture = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Method = Literal["local", "minmax", "zscore", "none"]
+
+_BLOCK = 8  # local statistics are taken over blocks of this many pixels a side, and then smoothed
+_SIGMA_BLOCKS = 3.0
+_LEAST_LOCAL_CONTRAST = 0.05  # as a share of the frame's, so that flat areas are not blown up
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A network sees (frame - offset) / scale. Each is one number, or one for each pixel."""
+
+    offset: Picture | float
+    scale: Picture | float
+
+    def apply(self, frame: Picture) -> Picture:
+        normalised = frame - self.offset
+        normalised /= self.scale
+        return normalised
+
+    def undo(self, normalised: Picture) -> Picture:
+        frame = normalised * self.scale
+        frame += self.offset
+        return frame
+
+
+def _smooth_blocks(image: Picture, sigma_blocks: float) -> Picture:
+    rows, columns = image.shape
+    if rows % _BLOCK or columns % _BLOCK:
+        image = np.pad(image, ((0, -rows % _BLOCK), (0, -columns % _BLOCK)), "symmetric")
+    blocks = cv2.resize(image, None, fx=1 / _BLOCK, fy=1 / _BLOCK, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.GaussianBlur(blocks, (0, 0), sigma_blocks, borderType=cv2.BORDER_REFLECT))
+
+
+def local_mean(image: Picture, blank: Mask | None = None, sigma_blocks: float = _SIGMA_BLOCKS) -> Picture:
+    """A wide Gaussian average of the pixels that are not blank."""
+    if blank is None:
+        blocks = _smooth_blocks(image, sigma_blocks)
+    else:
+        weight = (~blank).astype(np.float32)
+        blocks = _smooth_blocks(image * weight, sigma_blocks) / _smooth_blocks(weight, sigma_blocks).clip(1e-12)
+    enlarged = cv2.resize(blocks, None, fx=_BLOCK, fy=_BLOCK, interpolation=cv2.INTER_LINEAR)
+    return np.asarray(enlarged[: image.shape[0], : image.shape[1]])
+
+
+def measure_levels(frame: Picture, method: Method | float, blank: Mask | None = None) -> Levels:
+    """The levels of a finite frame, leaving out its blank pixels. A number as the method is a fixed full scale."""
+    if not isinstance(method, str):
+        return Levels(0.0, method)
+    if method == "none":
+        return Levels(0.0, 1.0)
+    if method == "local":
+        mean = local_mean(frame, blank)
+        deviation = local_mean(np.abs(frame - mean), blank)
+        least = _LEAST_LOCAL_CONTRAST * float(deviation[::_BLOCK, ::_BLOCK].mean(dtype=np.float64))
+        return Levels(mean, np.maximum(deviation, np.float32(least) or np.float32(1)))
+    pixels = frame if blank is None or blank.all() else frame[~blank]
+    if method == "minmax":
+        return Levels(float(pixels.min()), float(np.ptp(pixels)) or 1.0)
+    return Levels(float(pixels.mean(dtype=np.float64)), float(pixels.std(dtype=np.float64)) or 1.0)

@@ -1,0 +1,101 @@
+"""Open an ONNX file on a device, once, and say what is wrong with one that cannot be opened."""
+
+import ctypes
+import hashlib
+import io
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from retinad.errors import UsageError
+from retinad.settings import unknown
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; this machine holds patient data
+
+import onnxruntime
+
+Device = Literal["auto", "cpu", "cuda"]
+
+SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.onnx")}
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_FATAL_ONLY = 4  # failures reach the user as our own errors
+
+
+@dataclass(frozen=True)
+class Session:
+    runtime: onnxruntime.InferenceSession
+    device: str
+    sha256: str
+
+
+def open_session(model: str, device: Device) -> Session:
+    """The session of a shipped name or a path. It is shared between callers until the file changes."""
+    path = SHIPPED.get(model) or Path(model).expanduser()
+    try:
+        if not path.is_file():
+            if path.suffix or len(path.parts) > 1:
+                raise UsageError(f"model {model} is not a file")
+            raise UsageError(unknown("model", model, SHIPPED))
+        # Torch's exporter keeps the weights beside the graph, in a second file.
+        files = [file.resolve() for file in (path, path.with_name(f"{path.name}.data")) if file.is_file()]
+        versions = [(status.st_mtime_ns, status.st_ctime_ns, status.st_size) for status in map(Path.stat, files)]
+        return _open(tuple(files), tuple(versions), device)
+    except OSError as error:
+        raise UsageError(f"model {model} cannot be read: {error.strerror}") from None
+
+
+def runtime_complaint(error: Exception) -> str:
+    """ONNX Runtime's message on one line, without its codes."""
+    return " ".join(str(error).split(" : ", 3)[-1].split()).rstrip(".")
+
+
+def _has_cuda_driver() -> bool:
+    """ONNX Runtime lists CUDA whenever it was built for it, and is slow and loud to find that there is no GPU."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def _cuda_runtime(path: Path) -> onnxruntime.InferenceSession | None:
+    if not _has_cuda_driver():
+        return None
+    onnxruntime.set_default_logger_severity(_FATAL_ONLY)
+    options = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}  # full precision, and no timing-based choices
+    try:
+        with redirect_stdout(io.StringIO()):  # it prints what it cannot load
+            onnxruntime.preload_dlls()
+            runtime = _runtime(path, [(_CUDA, options), _CPU])
+    except Exception:  # ONNX Runtime's errors share no other base class
+        return None
+    return runtime if _CUDA in runtime.get_providers() else None
+
+
+def _runtime(path: Path, providers: list[object]) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1  # callers run a frame on each core
+    options.log_severity_level = _FATAL_ONLY
+    runtime = onnxruntime.InferenceSession(str(path), options, providers=providers)
+    runtime.disable_fallback()  # a silent move to the CPU would make the recorded device untrue
+    return runtime
+
+
+@lru_cache(maxsize=8)
+def _open(files: tuple[Path, ...], versions: object, device: Device) -> Session:
+    sha256 = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    if device != "cpu" and (runtime := _cuda_runtime(files[0])):
+        return Session(runtime, "cuda", sha256)
+    try:
+        runtime = _runtime(files[0], [_CPU])
+    except Exception as error:
+        raise UsageError(f"model {files[0]} is not an ONNX file that can be run: {runtime_complaint(error)}") from None
+    if device == "cuda":
+        raise UsageError(
+            "device 'cuda' is not available: it needs an NVIDIA GPU, its driver, and the libraries of retinad[gpu]"
+        )
+    return Session(runtime, "cpu", sha256)

@@ -1,0 +1,1 @@
+"""Training on simulated retinas. Nothing outside this package imports torch."""
