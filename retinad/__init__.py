@@ -4,12 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from retinad.io.publisher import Publisher
+    from retinad.io.scan import open_scan
     from retinad.processors.offline import restore
 
 __version__ = "0.1.0"
-__all__ = ["restore"]
+__all__ = ["Publisher", "open_scan", "restore"]
 
-_HOMES = {"restore": "retinad.processors.offline"}
+_HOMES = {"Publisher": "retinad.io.publisher", "open_scan": "retinad.io.scan", "restore": "retinad.processors.offline"}
 
 
 def __getattr__(name: str) -> Any:

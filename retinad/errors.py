@@ -11,3 +11,10 @@ class InputError(RetinadError, ValueError):
 
 class UsageError(RetinadError, ValueError):
     """An option, a setting or the config is wrong. A command exits with status 2."""
+
+
+def cause_of(error: BaseException) -> str:
+    """An error in words, without the number that the operating system gives it."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return str(error) or type(error).__name__

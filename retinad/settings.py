@@ -13,6 +13,12 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+class SettingError(UsageError):
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
@@ -39,11 +45,12 @@ def first_problem(error: ValidationError) -> str:
 
 
 def parse(model: type[SettingsT], values: Mapping[str, Any], where: str) -> SettingsT:
-    """Validate `values`, or raise a UsageError that starts with `where`."""
+    """Validate `values`, or raise a SettingError that starts with `where`."""
     for key in values:
         if key not in model.model_fields:
-            raise UsageError(f"{where}: {unknown('key', key, model.model_fields)}")
+            raise SettingError(f"{where}: {unknown('key', key, model.model_fields)}", key)
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        raise UsageError(f"{where}: {first_problem(error)}") from None
+        place = error.errors()[0]["loc"]
+        raise SettingError(f"{where}: {first_problem(error)}", str(place[0]) if place else None) from None

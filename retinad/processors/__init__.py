@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
+from retinad import __version__
 from retinad.errors import UsageError
 from retinad.processors.base import Processor
+from retinad.recipe import Recipe
 from retinad.settings import parse, unknown
 
 RECORD_ONLY = "none"
@@ -24,3 +26,15 @@ def load_processor(name: str, settings: Mapping[str, Any]) -> Processor[Any]:
     module, class_name = _CLASSES[name]
     processor_type: type[Processor[Any]] = getattr(import_module(module), class_name)
     return processor_type(parse(processor_type.settings_type, settings, f"processor {name}"))
+
+
+def recipe_of(name: str, processor: Processor[Any]) -> Recipe:
+    return Recipe(
+        processor=name,
+        settings=processor.settings.model_dump(mode="json"),
+        model_sha256=processor.model_sha256,
+        device=processor.device,
+        retinad_version=__version__,
+        neighbours=processor.neighbours,
+        upsample=processor.upsample,
+    )

@@ -1,22 +1,52 @@
-"""Restore frames that are already at hand."""
+"""Restore an array of frames."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from retinad.arrays import as_stack, check_frame, frame_shape, name_axes, stack_order
+from retinad.errors import InputError
 from retinad.processors import load_processor
 from retinad.processors.base import Image
+from retinad.processors.windows import restore_each
 
 
-def restore(frames: ArrayLike, processor: str = "mwnnm", *, threads: int | None = None, **settings: Any) -> Image:
-    """Restore a stack of shape (frames, rows, columns)."""
+def restore(
+    frames: ArrayLike, processor: str = "mwnnm", *, axes: str | None = None, threads: int | None = None, **settings: Any
+) -> Image:
+    """Restore one scan, to the same pixels as the daemon does.
+
+    Parameters
+    ----------
+    frames
+        (frames, rows, columns), or one (rows, columns) image, of any integer or float dtype. B-scan rows are depth.
+    processor
+        "mwnnm" for OCT, or "ao-cnn" for adaptive optics.
+    axes
+        What the axes are, such as "zyx", "yxc" or "tcyx". Without it, a last axis of 3 or 4 is colour.
+        Channels are restored one by one.
+    threads
+        How many frames to restore at once; by default one for each core. It changes no pixel.
+    **settings
+        The processor's settings.
+
+    Returns
+    -------
+    float32, in the input's units and order of axes.
+    """
     restorer = load_processor(processor, settings)
-    stack = np.ascontiguousarray(frames)
-    reach = restorer.neighbours
-    with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
-        prepared = [None] * reach + list(pool.map(restorer.prepare, stack)) + [None] * reach
-        windows = (prepared[index : index + 2 * reach + 1] for index in range(len(stack)))
-        return np.stack(list(pool.map(restorer.restore, windows)))
+    try:
+        array = np.asarray(frames)
+    except ValueError:
+        raise InputError("the frames of one scan must all have the same shape") from None
+    axes = name_axes(array.shape, axes)
+    check_frame(frame_shape(array.shape, axes), array.dtype)
+    stack = as_stack(array, axes)
+    rows, columns = np.multiply(stack.shape[-2:], restorer.upsample)
+    restored = np.empty((*stack.shape[:-2], rows, columns), np.float32)
+    indices = range(len(stack))
+    for index, image in restore_each(restorer, stack.__getitem__, indices, indices, threads):
+        restored[index] = image
+    order = stack_order(axes)
+    return restored.reshape(*(array.shape[axis] for axis in order[:-2]), rows, columns).transpose(np.argsort(order))

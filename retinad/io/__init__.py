@@ -1,0 +1,1 @@
+"""The wire format, file readers and the scan store."""

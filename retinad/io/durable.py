@@ -1,0 +1,91 @@
+"""Writes that survive a power cut, and that a reader never sees half done."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+Content = Callable[[], Sequence[bytes | memoryview]]  # makes a file's pieces, on the thread that writes them
+PARTIAL = ".partial"
+RENAME_PATIENCE_S = 2.0
+
+_sync = getattr(os, "fdatasync", os.fsync)
+_writers = ThreadPoolExecutor(8, "write")  # syncs that wait together share one flush of the disk
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}{PARTIAL}")
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable. Windows cannot open a folder; NTFS journals its names."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def rename(source: Path, target: Path) -> None:
+    """Rename, waiting out a virus scanner or reader that holds either file open, as they do on Windows."""
+    deadline = time.monotonic() + RENAME_PATIENCE_S
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+
+
+def _write(path: Path, content: Content) -> None:
+    with path.open("wb") as file:
+        file.writelines(content())
+        file.flush()
+        _sync(file.fileno())
+
+
+def append_lines(path: Path, lines: Sequence[str]) -> None:
+    """Append and sync. A line that an earlier crash cut short is closed first, so it spoils no other."""
+    with path.open("ab+") as file:
+        if file.seek(0, os.SEEK_END):
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
+        file.write("".join(f"{line}\n" for line in lines).encode())
+        file.flush()
+        _sync(file.fileno())
+
+
+def write_files(folder: Path, files: Mapping[str, Content], meanwhile: Callable[[], None] | None = None) -> None:
+    """Write and sync files side by side, then give them their names in order, then sync the folder.
+
+    `meanwhile` runs beside the writes, and has returned before any file has its name.
+    """
+    staged = {partial_path(folder / name): folder / name for name in files}
+    jobs: list[Callable[[], None]] = [partial(_write, *job) for job in zip(staged, files.values(), strict=True)]
+    if meanwhile:
+        jobs.append(meanwhile)
+    others = [_writers.submit(job) for job in jobs[:-1]]
+    try:
+        jobs[-1]()
+        for other in others:
+            other.result()
+        for source, target in staged.items():
+            rename(source, target)
+    except BaseException:
+        wait(others)
+        for source in staged:
+            with suppress(OSError):
+                source.unlink()
+        raise
+    sync_folder(folder)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_files(path.parent, {path.name: lambda: [text.encode()]})

@@ -1,0 +1,199 @@
+"""The sender for a rig's Python code."""
+
+import atexit
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import zmq
+from numpy.typing import ArrayLike
+
+from retinad import limits
+from retinad.errors import RetinadError, UsageError
+from retinad.io import curve, wire
+from retinad.io.outbox import Letter, Outbox, key_of
+
+log = logging.getLogger("retinad")
+
+DEFAULT_SCAN = "scan"
+
+
+class DeliveryError(RetinadError):
+    """Frames were refused, or the daemon did not acknowledge them in time."""
+
+
+@dataclass
+class _Progress:
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    next_index: int = 0
+    layout: tuple[Any, ...] | None = None
+    ended: bool = False
+
+
+class Publisher:
+    """Sends frames to a `router` source, and keeps each one until the daemon has it on disk.
+
+    `send` copies the frame and returns; a thread delivers it, and sends it again after a restart of the daemon
+    or a full disk. Leave the `with` block, or call `close`, to wait for the last acknowledgement.
+
+    Parameters
+    ----------
+    address
+        Where the daemon's source is. With `bind`, where this sender listens for a source that connects.
+    buffer_mb
+        The most memory that unacknowledged frames may take. When it is full, `send` logs a warning and waits.
+    timeout
+        Seconds without any acknowledgement after which a wait ends in DeliveryError. None waits for ever.
+    block
+        False makes `send` raise DeliveryError at once on a full buffer.
+    server_key, secret_key
+        For CURVE: the daemon's .key file, and this sender's .key_secret file.
+    """
+
+    def __init__(
+        self,
+        address: str = wire.DEFAULT_ADDRESS,
+        *,
+        buffer_mb: float = 256,
+        timeout: float | None = 60.0,
+        block: bool = True,
+        bind: bool = False,
+        server_key: str | os.PathLike[str] | None = None,
+        secret_key: str | os.PathLike[str] | None = None,
+    ) -> None:
+        options: dict[int, bytes] = {}
+        if server_key and secret_key:
+            public, secret = curve.key_pair(secret_key)
+            options = {
+                zmq.CURVE_SERVERKEY: curve.public_key(server_key),
+                zmq.CURVE_PUBLICKEY: public,
+                zmq.CURVE_SECRETKEY: secret,
+            }
+        elif server_key or secret_key:
+            raise UsageError("CURVE needs both the server's key and this sender's secret key")
+        self.address = address
+        self._buffer_bytes = buffer_mb * limits.MIB
+        self._timeout, self._block = timeout, block
+        self._scans: dict[str, _Progress] = {}
+        self._latest = DEFAULT_SCAN
+        self._sending = threading.Lock()
+        self._warned = self._closed = False
+        self._outbox = Outbox(address, bind, options)
+        atexit.register(self.close)
+
+    @property
+    def pending(self) -> int:
+        """How many messages are not yet acknowledged."""
+        return self._outbox.held
+
+    def send(
+        self,
+        frame: ArrayLike,
+        scan: str = DEFAULT_SCAN,
+        index: int | None = None,
+        *,
+        count: int | None = None,
+        modality: str | None = None,
+        axes: str | None = None,
+        spacing_um: Sequence[float | None] | None = None,
+        interval_s: float | None = None,
+        time: Any = None,
+        meta: Any = None,
+    ) -> None:
+        """Queue a frame, or a stack of frames. The keywords are those of the wire format.
+
+        Without `index`, frames are numbered from 0, and a new scan starts after `end`, after `count` frames, or
+        when the shape or dtype changes. A frame that the daemon would refuse raises InputError here.
+        """
+        array, scan = np.asarray(frame), str(scan)
+        layout = (array.shape[-2:], array.dtype, modality)
+        described = {"count": count, "modality": modality, "axes": axes, "time": time, "meta": meta}
+        described |= {"spacing_um": spacing_um, "interval_s": interval_s}
+        with self._sending:
+            progress = self._scans.get(scan)
+            if progress is None or (index is None and (progress.ended or progress.layout != layout)):
+                progress = _Progress()
+            elif index == 0 and progress.ended:  # the id may be in use again; the daemon tells by the pixels
+                progress = _Progress(progress.run)
+            index = progress.next_index if index is None else index
+            message = self._post(wire.encode(array, {"run": progress.run, "scan": scan, "index": index, **described}))
+            assert message.frames is not None and message.header.index is not None
+            progress.next_index = max(progress.next_index, message.header.index + len(message.frames))
+            progress.layout = layout
+            progress.ended |= progress.next_index == count
+            self._scans[scan], self._latest = progress, scan
+
+    def end(self, scan: str | None = None, count: int | None = None) -> None:
+        """End a scan, by default the one last sent to. `count` says how many frames it should have had."""
+        with self._sending:
+            scan = self._latest if scan is None else str(scan)
+            if scan not in self._scans:
+                raise UsageError(f"no frame was sent for scan {scan!r}")
+            progress = self._scans[scan]
+            fields = {"run": progress.run, "scan": scan, "end": True, "count": count or progress.next_index}
+            self._post([wire.encode_header(fields)])
+            progress.ended = True
+
+    def flush(self) -> None:
+        """Wait until the daemon has every frame on disk. Raises DeliveryError if it refused any, or stays silent."""
+        self._wait_until(lambda: not self._outbox.held)
+        with self._outbox.changed:
+            refusals, self._outbox.refusals = self._outbox.refusals, []
+        if refusals:
+            raise DeliveryError(f"retinad refused {len(refusals)} of the messages, first {refusals[0]}")
+
+    def close(self, wait: bool = True) -> None:
+        """Flush, then let go of the connection. With `wait=False`, unacknowledged frames are dropped."""
+        if self._closed:
+            return
+        self._closed = True
+        atexit.unregister(self.close)
+        try:
+            if wait:
+                self.flush()
+        finally:
+            self._outbox.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(wait=not isinstance(error, DeliveryError) or not self._block)
+
+    def _post(self, parts: list[bytes]) -> wire.Message:
+        if self._closed:
+            raise UsageError("this Publisher is closed")
+        _, fields, pixels = wire.split(parts)
+        message = wire.decode(fields, pixels)
+        letter = Letter(key_of(fields), parts)
+
+        def has_room() -> bool:
+            return not self._outbox.held or self._outbox.held_bytes + letter.size <= self._buffer_bytes
+
+        if self._outbox.held_bytes < self._buffer_bytes / 2:
+            self._warned = False
+        if message.frames is not None and not has_room():
+            if not self._block:
+                raise DeliveryError(f"the buffer is full, so this frame was not taken: {self._state()}")
+            if not self._warned:
+                self._warned = True
+                log.warning("the buffer is full, so send() waits: %s", self._state())
+            self._wait_until(has_room)
+        self._outbox.put(letter)
+        return message
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        with self._outbox.changed:
+            while not condition():
+                held = self._outbox.held
+                if not self._outbox.changed.wait_for(lambda held=held: self._outbox.held < held, self._timeout):  # type: ignore[misc]
+                    raise DeliveryError(f"nothing was acknowledged for {self._timeout:g} s: {self._state()}")
+
+    def _state(self) -> str:
+        cause = f", which says: {self._outbox.last_problem}" if self._outbox.last_problem else ""
+        return f"{self.pending} messages wait for retinad at {self.address}{cause}"

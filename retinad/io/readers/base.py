@@ -1,0 +1,158 @@
+"""What every reader gives: frames of one geometry, read one at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from pydantic import Field
+
+from retinad import limits
+from retinad.arrays import FRAME_AXES, Pixels, as_stack, check_frame, frame_count, frame_shape
+from retinad.errors import InputError
+from retinad.io.geometry import UNKNOWN_SPACING, Geometry, Spacing
+from retinad.io.indices import Indices
+from retinad.io.wire import Shape
+from retinad.settings import Settings
+
+BLOCK_BYTES = 256 * limits.MIB
+Key = tuple[int | slice, ...]
+
+
+class ReadOptions(Settings):
+    """What a file cannot say about itself."""
+
+    axes: str | None = None  # overrides the file's own axes
+    shape: Shape | None = None  # of a frame in a headerless file
+    dtype: str | None = None  # of a headerless file
+    offset: int = Field(0, ge=0)  # bytes to skip at the start of a headerless file
+    variable: str | None = None  # in a MATLAB file
+
+
+@dataclass(frozen=True)
+class Frames:
+    geometry: Geometry
+    length: int
+    read: Callable[[int], Pixels]
+    stacked: bool = True  # False for a lone image, which has no axis for frames
+    only: Indices | None = None  # the frames that exist, if some do not
+    random_access: bool = True
+
+    @property
+    def present(self) -> Indices | range:
+        return range(self.length) if self.only is None else self.only
+
+    @property
+    def spacing_um(self) -> Spacing:
+        return self.geometry.spacing_um
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: int) -> Pixels:
+        return self.read(range(self.length)[index])
+
+    def __iter__(self) -> Iterator[Pixels]:
+        return map(self.read, self.present)
+
+
+class LazyArray(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    def __getitem__(self, key: Key, /) -> Any: ...
+
+
+def cut_short(detail: str) -> InputError:
+    return InputError(f"it is unfinished or cut short: {detail}")
+
+
+def check_whole_read(size: int, what: str) -> None:
+    if size > limits.WHOLE_READ_BYTES:
+        raise InputError(
+            f"{what} takes {size // limits.MIB} MiB, past the limit of {limits.WHOLE_READ_BYTES // limits.MIB}"
+        )
+
+
+def frames_of(
+    array: LazyArray,
+    axes: str,
+    *,
+    together: tuple[int, ...] | None = None,
+    video: bool | None = None,
+    spacing_um: Spacing = UNKNOWN_SPACING,
+    interval_s: float | None = None,
+) -> Frames:
+    """Read an array frame by frame. `together` is its chunk shape: the frames of a chunk are read in one go."""
+    shape, dtype = tuple(array.shape), array.dtype
+    geometry = Geometry(frame_shape(shape, axes), dtype.newbyteorder("="), video, spacing_um, interval_s)
+    check_frame(geometry.shape, dtype)
+    frame_axes = [axes.index(axis) for axis in FRAME_AXES if axis in axes]
+    sizes = [shape[axis] for axis in frame_axes]
+    step = together[frame_axes[-1]] if together and frame_axes else 1
+    step = max(1, min(step, BLOCK_BYTES // (prod(geometry.shape) * dtype.itemsize)))
+    blocks: dict[tuple[int, ...], Pixels] = {}
+
+    def read(index: int) -> Pixels:
+        *outer, inner = map(int, np.unravel_index(index, sizes or [1]))
+        corner = (*outer, inner - inner % step)
+        if corner not in blocks:
+            blocks.clear()
+            key = [slice(None)] * len(shape)
+            for axis, start in zip(frame_axes, corner, strict=False):
+                key[axis] = slice(start, start + (step if axis == frame_axes[-1] else 1))
+            blocks[corner] = as_stack(np.asarray(array[tuple(key)]), axes)
+        frame: Pixels = blocks[corner][inner % step]
+        return frame
+
+    return Frames(geometry, frame_count(shape, axes), read, stacked=bool(frame_axes))
+
+
+class FileArray:
+    """A C-ordered array in a file. It is read, not mapped: a mapped file that shrinks kills its reader."""
+
+    def __init__(self, path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.path, self.offset, self.shape, self.dtype = path, offset, shape, dtype
+        needed, size = offset + prod(shape) * dtype.itemsize, path.stat().st_size
+        if size < needed:
+            raise cut_short(f"shape {shape} of {dtype.name} needs {needed} bytes, and it has {size}")
+
+    def frames(self, axes: str, **described: Any) -> Frames:
+        """Frames whose pixels are interleaved in the file are read many at a time."""
+        interleaved = axes.strip("c")[-1] in FRAME_AXES or axes[-2] in FRAME_AXES
+        return frames_of(self, axes, together=self.shape if interleaved else None, **described)
+
+    def __getitem__(self, key: Key) -> Pixels:
+        return self._read(self.offset, self.shape, key)
+
+    def _read(self, offset: int, shape: tuple[int, ...], key: Key) -> Pixels:
+        chosen, stride = np.arange(shape[0])[key[0]], prod(shape[1:]) * self.dtype.itemsize
+        if all(part == slice(None) for part in key[1:]):
+            items = np.fromfile(
+                self.path, self.dtype, len(chosen) * prod(shape[1:]), offset=offset + chosen[0] * stride
+            )
+            return items.reshape(len(chosen), *shape[1:])
+        if stride > BLOCK_BYTES // 16 or len(chosen) == 1:
+            return np.stack([self._read(offset + row * stride, shape[1:], key[1:]) for row in chosen])
+        return np.concatenate([self._read(offset, shape, (slice(row, row + 1),))[:, *key[1:]].copy() for row in chosen])
+
+
+def in_sequence(start_at: Callable[[int], Iterator[Pixels]]) -> Callable[[int], Pixels]:
+    """Read by index from a decoder that runs forwards, starting it again only for an index out of turn."""
+    decoder: Iterator[Pixels] = iter(())
+    expected = -1
+
+    def read(index: int) -> Pixels:
+        nonlocal decoder, expected
+        if index != expected:
+            decoder = start_at(index)
+        expected = index + 1
+        frame = next(decoder, None)
+        if frame is None:
+            raise cut_short(f"frame {index} is not there")
+        return frame
+
+    return read

@@ -1,0 +1,84 @@
+"""Slide a processor's window along a scan, channel by channel and on several cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from retinad.arrays import Pixels, native
+from retinad.errors import UsageError
+from retinad.processors.base import Image, Processor
+
+Channels = list[Any]  # one prepared plane for each channel of a frame
+MOST_DEFAULT_THREADS = 12  # each thread holds a window in memory
+
+
+def thread_count(threads: int | None) -> int:
+    if threads is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, MOST_DEFAULT_THREADS)
+    if threads < 1:
+        raise UsageError(f"threads must be at least 1, not {threads}")
+    return threads
+
+
+def window_of(index: int, neighbours: int, present: Container[int]) -> list[int | None]:
+    return [other if other in present else None for other in range(index - neighbours, index + neighbours + 1)]
+
+
+def prepare_frame(processor: Processor[Any], frame: Pixels) -> Channels:
+    return [processor.prepare(plane) for plane in native(frame).reshape(-1, *frame.shape[-2:])]
+
+
+def restore_window(processor: Processor[Any], window: Sequence[Channels | None]) -> Image:
+    planes = [
+        processor.restore([None if frame is None else frame[channel] for frame in window])
+        for channel in range(len(window[processor.neighbours] or ()))
+    ]
+    return planes[0] if len(planes) == 1 else np.stack(planes)
+
+
+def restore_each(
+    processor: Processor[Any],
+    read: Callable[[int], Pixels],
+    present: Container[int],
+    wanted: Iterable[int],
+    threads: int | None = None,
+) -> Iterator[tuple[int, Image]]:
+    """Yield the `wanted` frames restored, in rising order. Frames are read in order, once, on the caller's thread."""
+    threads = thread_count(threads)
+    prepared: dict[int, Future[Channels]] = {}
+    running: deque[tuple[int, Future[Image]]] = deque()
+
+    def restore(window: list[Future[Channels] | None]) -> Image:
+        return restore_window(processor, [frame.result() if frame else None for frame in window])
+
+    def submit(index: int, window: list[Future[Channels] | None]) -> None:
+        running.append((index, pool.submit(restore, window)))
+
+    # A window is submitted a few steps after its frames, so that no thread waits for another's preparation.
+    queued: deque[tuple[int, list[Future[Channels] | None]]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for index in wanted:
+            window = window_of(index, processor.neighbours, present)
+            prepared = {
+                other: prepared.get(other) or pool.submit(prepare_frame, processor, read(other))
+                for other in window
+                if other is not None
+            }
+            queued.append((index, [None if other is None else prepared[other] for other in window]))
+            if len(queued) >= threads:
+                submit(*queued.popleft())
+            if len(running) > threads + 1:
+                done, future = running.popleft()
+                yield done, future.result()
+        while queued:
+            submit(*queued.popleft())
+        for done, future in running:
+            yield done, future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
