@@ -1,0 +1,72 @@
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from retinad.cli.send import replay, simulated
+
+if TYPE_CHECKING:
+    from retinad.io.scan import Scan
+
+RIGS = {"oct": "OCT volume", "ao": "AO video"}
+PANEL = (450, 900)
+
+
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to work in.")] = Path("retinad-demo"),
+    frames: Annotated[int, typer.Option(min=1, help="Frames in each scan.")] = 48,
+) -> None:
+    """See it work, with no data and no set-up.
+
+    Starts the daemon, streams a simulated OCT volume and AO video to it over a socket, waits for their
+    restoration, and draws a before-and-after picture.
+    """
+    from dataclasses import replace
+
+    from retinad.daemon.local import LocalDaemon
+    from retinad.io.publisher import Publisher
+    from retinad.io.scan import Scan, open_scan
+    from retinad.io.store import scan_folders
+
+    print("Starting the daemon. The first start compiles its kernels, which takes a little longer.", flush=True)
+    scans: dict[str, Scan] = {}
+    with LocalDaemon(output) as daemon:
+        for modality, name in RIGS.items():
+            rig = simulated(modality, frames)
+            acquired = replace(rig, read=list(rig).__getitem__)  # simulating is not part of what is timed
+            started = time.perf_counter()
+            with Publisher(daemon.address) as publisher:
+                replay(publisher, acquired, f"demo-{modality}", modality, rate=0, repeat=1)
+            recorded = time.perf_counter() - started
+            folder = list(scan_folders(daemon.output))[-1]
+            daemon.wait_for(lambda: (result := open_scan(folder).restored) and result.complete, "a result")  # noqa: B023
+            restored, scans[name] = time.perf_counter() - started, open_scan(folder)
+            print(
+                f"{name}: {frames} frames of {'x'.join(map(str, rig.geometry.shape))}, recorded at"
+                f" {frames / recorded:.0f} a second and restored at {frames / restored:.0f} a second"
+                f"\n  {folder.resolve()}"
+            )
+    picture = output / "before-after.png"
+    _draw(scans, picture)
+    print(f"Before and after:\n  {picture.resolve()}")
+
+
+def _draw(scans: dict[str, "Scan"], path: Path) -> None:
+    """One row for each scan: its middle frame raw and restored, on the same grey scale. AO is enlarged."""
+    import numpy as np
+    from PIL import Image, ImageDraw
+
+    rows, columns = PANEL
+    sheet = Image.new("L", (2 * columns + 6, len(scans) * (rows + 6) - 6))
+    for row, (name, scan) in enumerate(scans.items()):
+        assert scan.restored is not None
+        frames = {"raw": scan.raw[len(scan.raw) // 2], "restored": scan.restored[len(scan.raw) // 2]}
+        low, high = np.percentile(frames["restored"], [0.2, 99.9])
+        zoom = -(-columns // frames["raw"].shape[1])
+        for column, (label, frame) in enumerate(frames.items()):
+            grey = (255 * np.clip((frame - low) / (high - low) * 0.92 + 0.05, 0, 1)).astype(np.uint8)
+            panel = Image.fromarray(grey.repeat(zoom, 0).repeat(zoom, 1)[:rows, :columns])
+            ImageDraw.Draw(panel).text((14, 10), f"{name}, {label}", 255, font_size=26, stroke_width=3, stroke_fill=0)
+            sheet.paste(panel, (column * (columns + 6), row * (rows + 6)))
+    sheet.save(path)

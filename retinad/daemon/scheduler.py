@@ -1,0 +1,289 @@
+"""Hand the backlog to the restoring process, the shortest first, so that a live stream stays live."""
+
+import logging
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from retinad.daemon.config import Config
+from retinad.daemon.health import RESTORATION, Health
+from retinad.daemon.job import Job
+from retinad.daemon.metrics import Metrics
+from retinad.daemon.output import OutputFolder
+from retinad.daemon.supervisor import WorkerProcess
+from retinad.daemon.tasks import Died, DiskFailed, Done, Failed, Forget, Ready, RecipeGone, Recorded, Reply, Task
+from retinad.errors import InputError, RetinadError, cause_of
+from retinad.processors.windows import thread_count
+from retinad.recipe import Recipe
+
+log = logging.getLogger("retinad")
+
+SWEEP_S = 0.2
+RETRY_S = 1.0
+STOP_PATIENCE_S = 3.0
+
+
+class Scheduler:
+    def __init__(self, config: Config, output: OutputFolder, metrics: Metrics, health: Health) -> None:
+        self.recipes: dict[str, Recipe] = {}  # by modality, for new scans
+        self._config, self._output, self._metrics, self._health = config, output, metrics, health
+        self._events: queue.SimpleQueue[Recorded | Reply | RetinadError | None] = queue.SimpleQueue()
+        self._jobs: dict[Path, Job] = {}
+        self._unopened: dict[Path, Recorded] = {}  # scans set aside until their store can be used
+        self._running: list[Task] = []
+        self._suspects: set[tuple[Path, int]] = set()  # were running when the process died, so each runs alone
+        self._slots = thread_count(config.restore.threads) + 1  # one more than the cores, for the time spent writing
+        self._ready = False
+        self._resume_at = 0.0
+        self._restart_at: float | None = None
+        self._stopping = threading.Event()
+        self._worker = self._start_worker()
+
+    def _start_worker(self) -> WorkerProcess:
+        return WorkerProcess(self._config, 2 * self._slots, self._events.put)
+
+    def wait_until_ready(self, stopping: threading.Event) -> None:
+        """Wait for warm processors, and raise what kept them from loading."""
+        while not self._ready and not stopping.is_set():
+            for event in self._take(SWEEP_S):
+                if isinstance(event, Died):
+                    raise RetinadError(f"the restoring process did not start: {event.cause}")
+                if isinstance(event, RetinadError):
+                    raise event
+                self._handle(event)
+        self._export_backlog()
+
+    def announce(self, recorded: Recorded) -> None:
+        if recorded.info.recipe:
+            self._events.put(recorded)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._events.put(None)
+
+    def close(self) -> None:
+        self._worker.kill()
+
+    def run(self) -> None:
+        next_sweep = 0.0
+        while not self._stopping.is_set():
+            for event in self._take(SWEEP_S):
+                self._handle(event)
+            if time.monotonic() >= next_sweep:
+                self._sweep()
+                next_sweep = time.monotonic() + SWEEP_S
+            self._dispatch()
+            self._export_backlog()
+        deadline = time.monotonic() + STOP_PATIENCE_S
+        while self._running and time.monotonic() < deadline:
+            for event in self._take(SWEEP_S):
+                if isinstance(event, Died):  # stopped along with the daemon, which is no frame's fault
+                    return
+                self._handle(event)
+
+    def _take(self, timeout: float) -> Iterator[Recorded | Reply | RetinadError]:
+        try:
+            events = [self._events.get(timeout=timeout)]
+        except queue.Empty:
+            return
+        events += [self._events.get() for _ in range(self._events.qsize())]
+        yield from (event for event in events if event is not None)
+
+    def _handle(self, event: Recorded | Reply | RetinadError) -> None:
+        match event:
+            case Recorded():
+                self._note_frames(event)
+            case Ready(recipes):
+                self._note_ready(recipes)
+            case Died(cause):
+                self._note_death(cause)
+            case RetinadError():
+                self._health.report("worker", f"restoration cannot start again: {event}", again=True)
+                self._worker.kill()
+            case _:
+                self._running.remove(event.task)
+                self._note_outcome(event)
+
+    def _note_frames(self, recorded: Recorded) -> None:
+        folder, info = recorded.folder, recorded.info
+        if folder in self._jobs:
+            self._jobs[folder].add(info, recorded.indices, recorded.arrived)
+            if info.complete:
+                self._advance(self._jobs[folder])
+        elif earlier := self._unopened.get(folder):
+            self._unopened[folder] = Recorded(folder, info, earlier.indices + recorded.indices, earlier.arrived)
+        else:
+            self._unopened[folder] = recorded
+            self._open(recorded)
+
+    def _open(self, recorded: Recorded) -> None:
+        folder, info = recorded.folder, recorded.info
+        if info.recipe and not any(task.result.parent == folder for task in self._running):
+            with self._using_store(folder):
+                self._jobs[folder] = job = Job(folder, info, info.recipe, recorded.arrived)
+                del self._unopened[folder]
+                job.stop_waiting(time.time())
+
+    def _note_ready(self, recipes: dict[str, Recipe]) -> None:
+        self._ready = True
+        self.recipes.update(recipes)
+        self._health.report("worker", None)
+        self._metrics.processor.clear()
+        for modality, recipe in recipes.items():
+            self._metrics.processor.labels(modality, recipe.processor, recipe.device).set(1)
+            log.info("%s frames go to %s, on the %s device", modality, recipe.processor, recipe.device)
+
+    def _note_death(self, cause: str) -> None:
+        self._restart_at = time.monotonic() + (0 if self._ready else 5 * RETRY_S)
+        self._ready = False
+        self._metrics.worker_restarts.inc()
+        self._health.report("worker", f"the restoring process is being restarted, because {cause}")
+        running, self._running = self._running, []
+        for task in running:
+            suspect = (task.result, task.index)
+            if job := self._jobs.get(task.result.parent):
+                job.put_back(task.index)
+                if len(running) == 1:
+                    culprit = self._worker.working_on if self._worker.working_on in task.window else task.index
+                    self._strike(job, culprit, f"the restoring process died: {cause}")
+                self._suspects.add(suspect)
+
+    def _note_outcome(self, outcome: Done | Failed | DiskFailed | RecipeGone) -> None:
+        task = outcome.task
+        self._suspects.discard((task.result, task.index))
+        job = self._jobs.get(task.result.parent)
+        if job is None:
+            return
+        if isinstance(outcome, Done):
+            self._note_done(job, outcome)
+        else:
+            job.put_back(task.index)
+        if isinstance(outcome, Failed):
+            self._strike(job, outcome.culprit, outcome.cause)
+        elif isinstance(outcome, DiskFailed):
+            self._note_store_problem(job.folder, outcome.cause)
+        elif isinstance(outcome, RecipeGone):
+            self._change_recipe(job, outcome.nearest or self.recipes.get(job.raw.modality))
+        if not job.backlog and job.folder in self._jobs:
+            self._advance(job)
+
+    def _note_done(self, job: Job, done: Done) -> None:
+        index, route = done.task.index, job.raw.modality
+        arrived = job.running.pop(index)
+        self._metrics.restore_seconds.labels(route).observe(done.seconds)
+        for name, value in done.gauges.items():
+            self._metrics.quality[name].labels(route).set(value)
+        if index not in job.restored:
+            job.restored.add(index)
+            self._metrics.restored.labels(route).inc()
+            self._metrics.latency.labels(route).observe(max(0.0, time.time() - arrived))
+
+    def _strike(self, job: Job, index: int, cause: str) -> None:
+        if job.strike(index, cause):
+            self._metrics.failed.labels(job.raw.modality).inc()
+            log.error("frame %d of %s is recorded, but could not be restored: %s", index, job.folder.name, cause)
+            self._advance(job)
+
+    def _change_recipe(self, job: Job, recipe: Recipe | None) -> None:
+        with self._using_store(job.folder):
+            if recipe:
+                job.supersede(recipe)
+                self._unopened[job.folder] = job.as_news()
+            then = "it starts a new result" if recipe else "it stays unfinished"
+            log.warning("the model, device or retinad version of %s has changed, so %s", job.folder.name, then)
+            self._drop(job.folder)
+
+    def _drop(self, folder: Path) -> None:
+        job = self._jobs.pop(folder, None)
+        if job is not None and job.result:
+            self._worker.send(Forget(job.result))
+
+    @contextmanager
+    def _using_store(self, folder: Path) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._note_store_problem(folder, cause_of(error))
+        except InputError as error:
+            log.error("%s is not restored: %s", folder.name, error)
+            self._unopened.pop(folder, None)
+            self._drop(folder)
+
+    def _note_store_problem(self, folder: Path, cause: str) -> None:
+        """One scan's trouble sets that scan aside for a while. The sweep pauses all if the disk is the cause."""
+        if self._check_disk() and not folder.exists():
+            log.warning("%s was moved or deleted before it was restored", folder.name)
+            self._unopened.pop(folder, None)
+            self._health.report(f"scan {folder}", None)
+        else:
+            self._health.report(f"scan {folder}", f"{folder.name} waits to be restored, because {cause}")
+            if job := self._jobs.get(folder):
+                self._unopened[folder] = job.as_news()
+        self._resume_at = time.monotonic() + RETRY_S
+        self._drop(folder)
+
+    def _check_disk(self) -> bool:
+        problem = None
+        try:
+            self._output.check_for_results()
+        except OSError as error:
+            problem = f"restoration is paused, because {cause_of(error)}"
+        self._health.report(RESTORATION, problem)
+        self._metrics.restoration_paused.set(problem is not None)
+        return problem is None
+
+    def _advance(self, job: Job) -> None:
+        job.stop_waiting(time.time())
+        with self._using_store(job.folder):
+            if job.save():
+                log.info("%s is restored", job.folder.name)
+                self._health.report(f"scan {job.folder}", None)
+                self._drop(job.folder)
+
+    def _sweep(self) -> None:
+        if self._restart_at is not None and time.monotonic() >= self._restart_at:
+            self._restart_at, self._worker = None, self._start_worker()
+        if self._check_disk() and time.monotonic() >= self._resume_at:
+            for recorded in list(self._unopened.values()):
+                self._open(recorded)
+        for job in list(self._jobs.values()):
+            self._advance(job)
+        self._suspects = {
+            (result, index)
+            for result, index in self._suspects
+            if (job := self._jobs.get(result.parent)) and (index in job.due or index in job.running)
+        }
+
+    def _dispatch(self) -> None:
+        while self._ready and (choice := self._choose()) and self._check_disk():
+            job, index = choice
+            with self._using_store(job.folder):
+                self._running.append(job.start(index))
+                self._worker.send(self._running[-1])
+
+    def _choose(self) -> tuple[Job, int] | None:
+        if self._suspects:
+            result, index = min(self._suspects)
+            owner = self._jobs.get(result.parent)
+            return (owner, index) if owner and index in owner.due and not self._running else None
+        runnable = (job for job in self._jobs.values() if job.due and job.next_index() is not None)
+        job = min(runnable, key=lambda job: job.backlog, default=None)
+        if job is None:
+            return None
+        # A route with nothing running does not wait for another route's frames to finish.
+        is_served = any(task.header["modality"] == job.raw.modality for task in self._running)
+        due = job.next_index()
+        return (job, due) if due is not None and len(self._running) < self._slots * (1 if is_served else 2) else None
+
+    def _export_backlog(self) -> None:
+        backlog = Counter(dict.fromkeys(self._config.routes, 0))
+        for job in self._jobs.values():
+            backlog[job.raw.modality] += job.backlog
+        for recorded in self._unopened.values():
+            backlog[recorded.info.modality] += len(recorded.indices)
+        for route, frames in backlog.items():
+            self._metrics.backlog.labels(route).set(frames)

@@ -1,0 +1,174 @@
+"""The restoring process. It reads raw frames from the store, writes results to it, and ends with its parent."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from ctypes import c_longlong
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from retinad.daemon.config import Config
+from retinad.daemon.restored_feed import RestoredFeed
+from retinad.daemon.tasks import DiskFailed, Done, Failed, Forget, Ready, RecipeGone, Reply, Task
+from retinad.errors import InputError, RetinadError, UsageError, cause_of
+from retinad.io.omezarr import OmeImage
+from retinad.io.store import RAW
+from retinad.processors import RECORD_ONLY, load_processor, recipe_of
+from retinad.processors.base import Processor
+from retinad.processors.windows import Channels, prepare_frame, restore_window
+from retinad.recipe import Recipe
+
+NICENESS = 5  # recording comes first
+SCANS_CACHED = 3
+
+
+def main(pipe: Connection, config: Config, slots: int, working_on: c_longlong) -> None:
+    # A signal to the whole process group is the parent's to act on.
+    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(NICENESS)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    worker = Worker(pipe, working_on)
+    threading.Thread(target=worker.start, args=(config,)).start()
+    pool = ThreadPoolExecutor(slots)
+    try:
+        while True:
+            request = pipe.recv()
+            if isinstance(request, Forget):
+                worker.forget(request.result)
+            else:
+                pool.submit(worker.perform, request)
+    finally:
+        os._exit(0)  # the parent has closed the pipe, or is dead
+
+
+class ScanCache:
+    """A scan's images, and the prepared frames that its running windows share."""
+
+    def __init__(self, result: Path) -> None:
+        self.raw, self.result = OmeImage.open(result.parent / RAW), OmeImage.open(result)
+        self.prepared: dict[int, Future[Channels]] = {}
+        self.running: set[int] = set()
+
+
+class Worker:
+    def __init__(self, pipe: Connection, working_on: c_longlong) -> None:
+        self._pipe, self._working_on = pipe, working_on
+        self._processors: dict[str, Processor[Any]] = {}
+        self._scans: dict[Path, ScanCache] = {}
+        self._feed: RestoredFeed | None = None
+        self._lock, self._sending = threading.Lock(), threading.Lock()
+
+    def _reply(self, reply: Reply | RetinadError) -> None:
+        with self._sending:
+            self._pipe.send(reply)
+
+    def start(self, config: Config) -> None:
+        """Load and warm each route's processor. A wrong setting is found before the slow part."""
+        try:
+            recipes = {}
+            for modality, route in config.routes.items():
+                if route.processor != RECORD_ONLY:
+                    try:
+                        processor = load_processor(route.processor, route.settings)
+                    except RetinadError as error:
+                        kind = UsageError if isinstance(error, UsageError) else RetinadError
+                        raise kind(f"{route.where}: {error}") from None
+                    recipes[modality] = recipe_of(route.processor, processor)
+                    self._processors[recipes[modality].model_dump_json()] = processor
+            self._feed = RestoredFeed(config.publish) if config.publish else None
+            for processor in self._processors.values():
+                processor.warm_up()
+        except RetinadError as error:
+            self._reply(error)
+        except Exception as error:
+            self._reply(RetinadError(f"the processors cannot start: {type(error).__name__}: {error}"))
+        else:
+            self._reply(Ready(recipes))
+
+    def forget(self, result: Path) -> None:
+        with self._lock:
+            self._scans.pop(result, None)
+
+    def perform(self, task: Task) -> None:
+        try:
+            processor = self._processor(task.recipe)
+        except Exception:
+            self._reply(RecipeGone(task, None))
+            return
+        recipe = recipe_of(task.recipe.processor, processor)
+        self._reply(self._restore(task, processor) if recipe == task.recipe else RecipeGone(task, recipe))
+
+    def _processor(self, recipe: Recipe) -> Processor[Any]:
+        key = recipe.model_dump_json()
+        if key not in self._processors:
+            self._processors[key] = load_processor(recipe.processor, recipe.settings)
+        return self._processors[key]
+
+    def _restore(self, task: Task, processor: Processor[Any]) -> Reply:
+        started, culprit = time.perf_counter(), task.index
+        scan = None
+        try:
+            scan = self._enter(task)
+            frames: dict[int | None, Channels] = {}
+            # Newest first: that is the frame that no other running window is preparing.
+            for culprit in (index for index in reversed(task.window) if index is not None):
+                self._working_on.value = culprit
+                frames[culprit] = self._prepared(scan, culprit, processor)
+            culprit = self._working_on.value = task.index
+            image = restore_window(processor, [frames.get(index) for index in task.window])
+            seconds, gauges = time.perf_counter() - started, processor.gauges(frames[task.index][0])
+            if self._feed:
+                self._feed.send(image, scan.result.geometry, task.header)
+            scan.result.write({task.index: image})
+            return Done(task, seconds, gauges)
+        except OSError as error:
+            if scan and isinstance(error, FileNotFoundError) and scan.raw.path.exists() and scan.result.path.exists():
+                return Failed(task, culprit, cause_of(error))  # a chunk is gone, and the disk is not to blame
+            return DiskFailed(task, cause_of(error))
+        except Exception as error:
+            return Failed(
+                task, culprit, str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            )
+        finally:
+            if scan:
+                with self._lock:
+                    scan.running.discard(task.index)
+
+    def _enter(self, task: Task) -> ScanCache:
+        """Mark the task as running, and drop the prepared frames that no window is near."""
+        with self._lock:
+            scan = self._scans.pop(task.result) if task.result in self._scans else ScanCache(task.result)
+            self._scans[task.result] = scan
+            scan.running.add(task.index)
+            reach = task.recipe.neighbours + 1 if task.recipe.neighbours else 0
+            scan.prepared = {
+                index: frame
+                for index, frame in scan.prepared.items()
+                if any(abs(index - centre) <= reach for centre in scan.running)
+            }
+            for result in list(self._scans)[:-SCANS_CACHED]:
+                if not self._scans[result].running:
+                    del self._scans[result]
+            return scan
+
+    def _prepared(self, scan: ScanCache, index: int, processor: Processor[Any]) -> Channels:
+        mine: Future[Channels] = Future()
+        with self._lock:
+            frame = scan.prepared.setdefault(index, mine)
+        if frame is mine:
+            try:
+                mine.set_result(prepare_frame(processor, scan.raw.read(index)))
+            except Exception as error:
+                with self._lock:
+                    scan.prepared.pop(index, None)
+                mine.set_exception(error)
+        elif frame.exception():  # each failure that is held against a frame is a try of its own
+            return self._prepared(scan, index, processor)
+        return frame.result()

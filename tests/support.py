@@ -1,0 +1,122 @@
+"""A real daemon, a bare sender, and seeded frames."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import toy
+import zmq
+
+import retinad
+from retinad.daemon.local import LocalDaemon
+from retinad.io.store import scan_folders
+
+COMMAND = [sys.executable, toy.__file__]
+
+
+def frames(count, seed=0, shape=(12, 20), dtype=np.uint8):
+    """Frames that all differ. The first pixel of each is its index."""
+    stack = np.random.default_rng(seed).integers(1, 250, (count, *shape)).astype(dtype)
+    stack.reshape(count, -1)[:, 0] = np.arange(count) % 250
+    return stack
+
+
+def cli(*arguments, cwd=None, status=0):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=300)
+    assert "Traceback" not in done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def config(source="", oct='processor = "toy"', ao='processor = "none"', more=""):
+    return f"{source}\n{more}\n[route.oct]\n{oct}\n[route.ao]\n{ao}\n"
+
+
+class Daemon(LocalDaemon):
+    def __init__(self, folder, **parts):
+        super().__init__(folder, config(**parts))
+        self.command = COMMAND
+
+    def reconfigure(self, **parts):
+        self.configure(config(**parts))
+
+    def worker(self):
+        return next(
+            child for child in psutil.Process(self.process.pid).children() if "spawn_main" in str(child.cmdline())
+        )
+
+    def kill(self):
+        children = psutil.Process(self.process.pid).children()
+        self.process.kill()
+        self.process.wait()
+        self.wait_until_gone(children)
+
+    @staticmethod
+    def wait_until_gone(processes):
+        for _ in range(200):
+            processes = psutil.wait_procs(processes, timeout=0.05)[1]
+            try:
+                if all(process.status() == psutil.STATUS_ZOMBIE for process in processes):
+                    return
+            except psutil.NoSuchProcess:
+                continue
+        raise AssertionError(f"{processes} outlived the daemon")
+
+    def scans(self, id=None):
+        scans = map(retinad.open_scan, scan_folders(self.output))
+        return [scan for scan in scans if id is None or scan.id == id]
+
+    def finished(self, id=None, count=1, frames=None):
+        """Wait for `count` scans, ended and restored, and return them."""
+
+        def done(scan):
+            result = scan.restored
+            restored = result is not None and result.metadata["raw_frames"] == len(scan.raw.present)
+            return scan.complete and (restored or not scan.info.recipe)
+
+        def all_done():
+            scans = self.scans(id)
+            enough = frames is None or sum(len(scan.raw.present) for scan in scans) >= frames
+            return len(scans) >= count and enough and all(map(done, scans))
+
+        self.wait_for(all_done, f"{count} finished scans")
+        scans = self.scans(id)
+        assert len(scans) == count
+        return scans
+
+    def said(self):
+        return self.log.read_text()
+
+
+class Sender:
+    """A bare socket that sends the wire format."""
+
+    def __init__(self, address, kind=zmq.DEALER, bind=False):
+        self.socket = zmq.Context.instance().socket(kind)
+        self.socket.rcvtimeo, self.socket.sndtimeo, self.socket.linger = 30_000, 30_000, 2_000
+        (self.socket.bind if bind else self.socket.connect)(address)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
+
+    def post(self, frame=None, topic=None, **header):
+        described = {} if frame is None else {"dtype": frame.dtype.str, "shape": frame.shape}
+        parts = [json.dumps(described | header).encode()] + ([] if frame is None else [frame.tobytes()])
+        self.socket.send_multipart([topic, *parts] if topic else parts)
+
+    def answer(self):
+        reply = self.socket.recv()
+        return reply if reply == b"OK" else json.loads(reply)
+
+    def ask(self, frame=None, **header):
+        self.post(frame, **header)
+        return self.answer()
+
+    def send_scan(self, stack, scan, indices=None, **header):
+        for index in range(len(stack)) if indices is None else indices:
+            assert self.ask(stack[index], scan=scan, index=index, **header)["ok"]
