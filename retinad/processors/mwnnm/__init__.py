@@ -1,41 +1,84 @@
 """Multi-frame weighted nuclear norm minimisation: despeckles a B-scan with the help of its neighbours."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from retinad.processors.base import Image, Processor
+from retinad.processors.filters import enlarge
+from retinad.processors.mwnnm import fast, intensity, thesis
+from retinad.processors.mwnnm.frame import Frame, prepare_frame
 from retinad.settings import Settings
+
+Factor = Annotated[int, Field(ge=1, le=8)]
 
 
 class MwnnmSettings(Settings):
-    neighbours: int = Field(2, ge=0, le=8)
+    preset: Literal["fast", "thesis"] = "fast"
+    neighbours: int = Field(2, ge=0, le=8, description="B-scans used on each side")
+    intensity: Literal["log", "linear"] = Field("log", description="the scale of the input, and so of the output")
+    noise_level: float | None = Field(None, gt=0, description="the noise's standard deviation, in the input's units")
+    upsample: tuple[Factor, Factor] = Field((1, 1), description="for rows and columns; one number is for columns")
+
+    @field_validator("upsample", mode="before")
+    @classmethod
+    def _one_factor_is_for_columns(cls, value: Any) -> Any:
+        return (1, value) if isinstance(value, int) else value
 
 
-class Mwnnm(Processor[Image]):
-    """A similarity-weighted mean of smoothed neighbours (equations 5.6 and 5.7), without the low-rank step."""
+class Prepared(NamedTuple):
+    frame: Frame
+    logarithm: intensity.Logarithm | None  # how linear input was brought to a log scale
+    denoised: thesis.Floats | None  # the thesis denoises each frame alone, before it averages them
 
+
+class Mwnnm(Processor[Prepared]):
     settings_type = MwnnmSettings
+    settings: MwnnmSettings
 
     def __init__(self, settings: MwnnmSettings) -> None:
         super().__init__(settings)
-        self.neighbours = settings.neighbours
+        self.neighbours, self.upsample = settings.neighbours, settings.upsample
 
-    def prepare(self, frame: NDArray[Any]) -> Image:
-        return np.nan_to_num(frame.astype(np.float32), posinf=0, neginf=0)
+    def prepare(self, frame: NDArray[Any]) -> Prepared:
+        values, logarithm, level = intensity.fill_missing(frame), None, self.settings.noise_level
+        if self.settings.intensity == "linear":
+            values, logarithm = intensity.take_logarithm(values)
+            level = level and level / logarithm.typical
+        prepared = prepare_frame(values, level)
+        return Prepared(prepared, logarithm, thesis.prepare(prepared) if self.settings.preset == "thesis" else None)
 
-    def gauges(self, prepared: Image) -> dict[str, float]:
-        return {"noise_level": float(np.std(prepared - cv2.blur(prepared, (5, 5))))}
-
-    def restore(self, window: Sequence[Image | None]) -> Image:
+    def restore(self, window: Sequence[Prepared | None]) -> Image:
         target = window[self.neighbours]
         assert target is not None
-        scale = (0.3 * self.gauges(target)["noise_level"]) ** 2 + 1e-20
-        own = cv2.GaussianBlur(target, (0, 0), 1.5)
-        frames = [cv2.GaussianBlur(frame, (0, 0), 1.5) for frame in window if frame is not None]
-        weights = [np.exp(-cv2.blur((frame - own) ** 2, (7, 7)) / scale) for frame in frames]
-        return np.asarray(sum(w * f for w, f in zip(weights, frames, strict=True)) / sum(weights), np.float32)
+        others = [other for place, other in enumerate(window) if other and place != self.neighbours]
+        frame = target.frame
+        if target.denoised is None:
+            estimate = fast.restore(frame, [other.frame for other in others])
+        else:
+            denoised = [(other.frame, other.denoised) for other in others if other.denoised is not None]
+            estimate = thesis.restore(frame, target.denoised, denoised, register_frames=self.upsample != (1, 1))
+        if target.logarithm:
+            estimate += intensity.mean_correction(frame, estimate)
+        if frame.blank is not None:
+            np.copyto(estimate, frame.pixels, where=frame.blank)
+        restored = enlarge(estimate, frame.inside, self.upsample)
+        if target.denoised is not None and self.upsample != (1, 1):
+            own = enlarge((target.denoised / frame.unit).astype(np.float32), frame.inside, self.upsample)
+            restored = thesis.fuse_singular_values(own.astype(float), restored.astype(float)).astype(np.float32)
+        restored = np.clip(restored, *frame.limits)
+        restored *= frame.unit
+        return target.logarithm.undo(restored) if target.logarithm else restored
+
+    def gauges(self, prepared: Prepared) -> dict[str, float]:
+        level = math.sqrt(prepared.frame.noise.typical) * prepared.frame.unit
+        return {"noise_level": level * prepared.logarithm.typical if prepared.logarithm else level}
+
+    def warm_up(self) -> None:
+        """Kernels see only float32, and a frame with itself as its neighbour reaches them all."""
+        frame = prepare_frame(np.random.default_rng(0).random((8, 8)), None)
+        fast.restore(frame, [frame])

@@ -1,0 +1,82 @@
+"""Average a B-scan with its registered neighbours, where they show the same thing (equations 5.6 and 5.7)."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from retinad.processors.base import Image
+from retinad.processors.filters import halve, scratch
+from retinad.processors.mwnnm.frame import Frame
+from retinad.processors.mwnnm.structure import UNKNOWN, Probe, Window, find_structure
+from retinad.processors.registration import register, similarity, subtract_aligned
+from retinad.processors.vectors import clip, fma, kernel, load, repeat, store, where_less
+
+# The limits are in standard errors of one frame; the difference of two has 1.4 times as much noise.
+_PROBE = Probe(
+    windows=(Window(1.0, 1.0, 0, 4.1), *(Window(4.2, 0.45, degrees, 5.4) for degrees in (-13, 0, 13))),
+    certain=1.35,
+    spread=(0.55, 0.6),
+)
+_NO_WEIGHT = 0.35  # the finding at which a neighbour's weight reaches 0
+_MIN_SIMILARITY = 0.7
+_MAX_GAIN = 2.0**24
+
+
+class Fusion(NamedTuple):
+    """The mean, and two maps of its 2x2 cells."""
+
+    image: Image
+    noise_share: Image  # how much of one frame's noise variance is left
+    dissent: Image  # from 0 to 1, how surely every neighbour that was seen there differs
+
+
+def fuse(target: Frame, neighbours: Iterable[Frame], variance: Image) -> Fusion:
+    """`variance` is that of the target's noise, for each cell."""
+    fusion = Fusion(
+        scratch("fused", target.pixels.shape, fill=0),
+        scratch("noise share", variance.shape, fill=1),
+        scratch("dissent", variance.shape, fill=UNKNOWN),
+    )
+    weights = scratch("weights", variance.shape, fill=1)
+    for other in neighbours:
+        if (difference := _difference(target, other)) is not None:
+            _accumulate(difference, find_structure(halve(difference, "cells"), variance, _PROBE), weights, *fusion)
+    _normalise(target.pixels, weights, *fusion)
+    return fusion
+
+
+def _difference(target: Frame, other: Frame) -> Image | None:
+    """The registered neighbour less the target, or None for a blink or an unrelated frame."""
+    gain = other.unit / target.unit
+    motion = register(target.landmarks, other.landmarks)
+    alike = similarity(target.landmarks, other.landmarks, motion, gain, target.noise.typical * target.noise_gain)
+    if alike < _MIN_SIMILARITY or not 1 / _MAX_GAIN < gain < _MAX_GAIN:
+        return None
+    return subtract_aligned(other.measured, motion, gain, target.pixels, scratch("difference", target.pixels.shape))
+
+
+@kernel
+def _accumulate(difference: Image, found: Image, weights: Image, sums: Image, squares: Image, dissent: Image) -> None:
+    """Equation 5.7, with a weight that is exactly 1 within the noise and exactly 0 well beyond it."""
+    for row in range(found.shape[0]):
+        for column in range(0, found.shape[1], 8):
+            unlike, least = load(found, row, column, 8), load(dissent, row, column, 8)
+            weight = clip(1 - unlike * (1 / _NO_WEIGHT), 0, 1)
+            store(dissent, row, column, where_less(unlike, least, unlike, least))
+            store(weights, row, column, load(weights, row, column, 8) + weight)
+            store(squares, row, column, fma(weight, weight, load(squares, row, column, 8)))
+            for line in range(2 * row, 2 * row + 2):
+                added = fma(load(difference, line, 2 * column, 16), repeat(weight), load(sums, line, 2 * column, 16))
+                store(sums, line, 2 * column, added)
+
+
+@kernel
+def _normalise(target: Image, weights: Image, sums: Image, squares: Image, dissent: Image) -> None:
+    """Equation 5.6, as the target plus the weighted mean of the differences."""
+    for row in range(weights.shape[0]):
+        for column in range(0, weights.shape[1], 8):
+            own, least = 1 / load(weights, row, column, 8), load(dissent, row, column, 8)
+            store(squares, row, column, load(squares, row, column, 8) * own * own)
+            store(dissent, row, column, where_less(least, 1.1, clip(least * (1 / _NO_WEIGHT), 0, 1), 0))
+            for line in range(2 * row, 2 * row + 2):
+                mean = fma(load(sums, line, 2 * column, 16), repeat(own), load(target, line, 2 * column, 16))
+                store(sums, line, 2 * column, mean)

@@ -1,0 +1,169 @@
+"""One pass of weighted nuclear norm minimisation over an image (equations 5.3 to 5.5).
+
+A group holds one 8x8 patch from each of 16 adjacent columns, each at the depth where it matches best, so it follows
+the layers, needs no sorting, and its 16 searches run as one vector. Every column has a patch, which leaves no comb.
+"""
+
+import numpy as np
+
+from retinad.processors.base import Image
+from retinad.processors.filters import blur, scratch
+from retinad.processors.vectors import (
+    PATCH,
+    fma,
+    kernel,
+    load,
+    load_patch,
+    store,
+    store_patch,
+    total,
+    where_less,
+    zeros,
+)
+
+GROUP = 16
+PIXELS = PATCH * PATCH
+_ROW_STEP = PATCH // 2
+_REACH = 3  # rows searched above and below
+_DETOUR = 0.02  # what a match must gain for each row that it strays, in noise variances
+_FLAT = 0.03  # the guide's mean square, in noise variances, under which a group has rank 0
+_NOISE_MARGIN = 1.9  # overlapping patches share noise, which lifts its singular values above equation 5.5's level
+_WEIGHT_CONSTANT = 2 * np.sqrt(2)  # c of equation 5.4
+_MAX_RANK = 8
+_ITERATIONS = 4
+_SMOOTH = (1.2, 8.0)  # the blur that stands for the mean of a group, down and across
+_GUIDE = (1.0, 1.5)
+
+_TAPER = np.sin(np.pi * (np.arange(PATCH) + 0.5) / PATCH) ** 2
+_WINDOW = np.outer(_TAPER, _TAPER / _TAPER.sum()).astype(np.float32)  # the windows over any pixel sum to 1
+
+
+def denoise(image: Image, variance: Image) -> Image:
+    """`variance` is that of the noise, for each 2x2 cell. `image` is overwritten, and its margins are only blurred."""
+    smooth = blur(image, _SMOOTH, scratch("smooth", image.shape))
+    detail = np.subtract(image, smooth, out=image)
+    guide = blur(detail, _GUIDE, scratch("guide", image.shape))
+    sums, cover = scratch("difference", image.shape, fill=0), scratch("cover", image.shape, fill=1)
+    _denoise_groups(detail, guide, variance, sums, cover)
+    _add_detail(sums, cover, smooth)
+    return smooth
+
+
+@kernel
+def _denoise_groups(detail: Image, guide: Image, variance: Image, sums: Image, cover: Image) -> None:
+    rows, columns = detail.shape
+    group, estimate = np.empty((GROUP, PIXELS), np.float32), np.empty((GROUP, PIXELS), np.float32)
+    tops, work = np.empty((1, GROUP), np.float32), np.empty((GROUP + 1, GROUP), np.float32)
+    for row in range(_ROW_STEP, rows - PATCH - _REACH + 1, _ROW_STEP):
+        for left in range(row // _ROW_STEP % 2 * GROUP // 2, columns - GROUP - PATCH + 1, GROUP):  # laid like bricks
+            cells = load(variance, row // 2 + 1, left // 2 + 2, 8) + load(variance, row // 2 + 2, left // 2 + 2, 8)
+            noise = total(cells * (_NOISE_MARGIN / 16))
+            if _mean_square(guide, row, left) < _FLAT * noise:
+                continue
+            match_patches(guide, row, left, np.float32(_DETOUR * noise), tops)
+            for member in range(GROUP):
+                store(group, member, 0, load_patch(detail, int(tops[0, member]), left + member))
+            if shrink_singular_values(group, noise, work, estimate):
+                aggregate(estimate, tops, row, left, sums, cover)
+
+
+@kernel
+def _mean_square(guide: Image, top: int, left: int) -> float:
+    squares = zeros(GROUP)
+    for row in range(top, top + PATCH):
+        values = load(guide, row, left + PATCH // 2, GROUP)
+        squares = fma(values, values, squares)
+    return float(total(squares * (1 / (PATCH * GROUP))))
+
+
+@kernel
+def match_patches(guide: Image, row: int, left: int, detour: np.float32, tops: Image) -> None:
+    """In each of the group's columns, find the top of the patch that is nearest to the one in the middle column."""
+    nearest, best = zeros(GROUP) + np.inf, zeros(GROUP) + row
+    for top in range(row - _REACH, row + _REACH + 1):
+        distance = zeros(GROUP) + detour * np.float32(abs(top - row))
+        for across in range(1, PATCH, 3):  # the guide is smooth, so 12 of the 64 pixels tell
+            squares = zeros(GROUP)
+            for down in range(0, PATCH, 2):
+                own = total(load(guide, row + down, left + GROUP // 2 + across, 1))
+                difference = load(guide, top + down, left + across, GROUP) - own
+                squares = fma(difference, difference, squares)
+            distance += squares
+        best = where_less(distance, nearest, top, best)
+        nearest = where_less(distance, nearest, distance, nearest)
+    store(tops, 0, 0, best)
+
+
+@kernel
+def shrink_singular_values(group: Image, noise: np.float32, work: Image, estimate: Image) -> int:
+    """Solve equation 5.3 for a group with a patch in each row, whose noise has the variance `noise`.
+
+    Return the rank of the solution, which is written to `estimate` unless that is 0. Few singular values survive,
+    so they are taken one by one from the Gram matrix, in units that make n times the variance 1.
+    """
+    per_noise = np.float32(1 / (PIXELS * noise))
+    for first in range(GROUP):
+        patch = load(group, first, 0, PIXELS)
+        for second in range(first + 1):
+            work[first, second] = work[second, first] = total(patch * load(group, second, 0, PIXELS)) * per_noise
+    for rank in range(_MAX_RANK):
+        squared = _take_largest_eigenvalue(work)
+        clean = np.sqrt(max(squared - 1.0, 0.0))  # equation 5.5
+        kept = 1 - _WEIGHT_CONSTANT / PATCH / (clean * np.sqrt(squared))  # what equation 5.4's weight leaves
+        if not kept > 0:
+            return rank
+        pattern = zeros(PIXELS)
+        for member in range(GROUP):
+            pattern = fma(load(group, member, 0, PIXELS), work[GROUP, member], pattern)
+        pattern *= kept
+        for member in range(GROUP):
+            earlier = load(estimate, member, 0, PIXELS) if rank else zeros(PIXELS)
+            store(estimate, member, 0, fma(pattern, work[GROUP, member], earlier))
+    return _MAX_RANK
+
+
+@kernel
+def _take_largest_eigenvalue(work: Image) -> float:
+    """Find it by power iteration, take it out of the Gram matrix, and leave its unit vector in the row below that."""
+    start, trace = 0, np.float32(0)
+    for member in range(GROUP):
+        trace += work[member, member]
+        if work[member, member] > work[start, start]:
+            start = member
+    if trace < 1:
+        return 0.0
+    scale = np.float32(1) / trace  # keeps the powers in range
+    previous = current = load(work, start, 0, GROUP) * scale
+    for _ in range(_ITERATIONS):
+        store(work, GROUP, 0, current * scale)
+        even, odd = zeros(GROUP), zeros(GROUP)
+        for member in range(0, GROUP, 2):
+            even = fma(load(work, member, 0, GROUP), work[GROUP, member], even)
+            odd = fma(load(work, member + 1, 0, GROUP), work[GROUP, member + 1], odd)
+        previous, current = current, even + odd
+    squares = total(current * current)
+    eigenvalue = trace * squares / total(previous * current)
+    current *= np.float32(1) / np.sqrt(squares)
+    store(work, GROUP, 0, current)
+    for member in range(GROUP):
+        store(work, member, 0, fma(current, -eigenvalue * work[GROUP, member], load(work, member, 0, GROUP)))
+    return float(eigenvalue)
+
+
+@kernel
+def aggregate(estimate: Image, tops: Image, row: int, left: int, sums: Image, cover: Image) -> None:
+    """Add each patch to `sums` under a window. `cover` already counts every window as if it lay on `row`."""
+    window = load_patch(_WINDOW, 0, 0)
+    for member in range(GROUP):
+        top, column = int(tops[0, member]), left + member
+        store_patch(sums, top, column, fma(load(estimate, member, 0, PIXELS), window, load_patch(sums, top, column)))
+        if top != row:
+            store_patch(cover, row, column, load_patch(cover, row, column) - window)
+            store_patch(cover, top, column, load_patch(cover, top, column) + window)
+
+
+@kernel
+def _add_detail(sums: Image, cover: Image, out: Image) -> None:
+    for row in range(out.shape[0]):
+        for column in range(out.shape[1]):
+            out[row, column] += sums[row, column] / max(cover[row, column], np.float32(0.01))

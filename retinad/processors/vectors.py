@@ -1,0 +1,234 @@
+"""Vectors of float32 for numba kernels, and the decorator that compiles those kernels.
+
+Numba vectorises a loop only when it can prove that safe, and a sum only under fast-math, whose rounding changes from
+one compilation to the next. These vectors are LLVM's own: any CPU runs them on the widest registers that it has, and
+the order of the arithmetic is the one written. `+`, `-`, `*` and `/` work lane by lane, and take numbers too.
+
+Arrays are 2-D, float32 and C-contiguous. Indices are checked only under NUMBA_BOUNDSCHECK=1.
+"""
+
+import operator
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+PATCH = 8  # the side of the square that `load_patch` reads into one vector
+_VERSION = zlib.crc32(Path(__file__).read_bytes())
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, cache on disk, and run without the GIL.
+
+    Numba renews a cache only when the function's own file changes. So a kernel calls no kernel of another file, and
+    this file's checksum is part of the cache's name.
+    """
+    function.__qualname__ += f"_{_VERSION:08x}"
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # there is no folder that the cache may be written to
+        return cast(Function, numba.njit(**options)(function))
+
+
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"float32x{lanes}")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))  # type: ignore[no-untyped-call]
+
+
+class _Code:
+    """Writes the LLVM instructions of one call. `values` are its arguments, and `kinds` their numba types."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
+        self.context, self.builder, self.kinds, self.values = context, builder, signature.args, values
+
+    def address(self, lanes: int, rows_down: int = 0) -> Any:
+        """Point at the vector that the first three arguments name: an array, a row and a column."""
+        kind, builder = self.kinds[0], self.builder
+        if (kind.dtype, kind.ndim, kind.layout) != (types.float32, 2, "C"):
+            raise TypeError(f"vectors need a C-contiguous 2-D float32 array, not {kind}")
+        array = self.context.make_array(kind)(self.context, builder, self.values[0])
+        row, column = (self.context.cast(builder, self.values[at], self.kinds[at], types.intp) for at in (1, 2))
+        row = builder.add(row, row.type(rows_down))
+        for lane in (lanes - 1, 0):
+            index = [row, builder.add(column, column.type(lane))]
+            pointer = cgutils.get_item_pointer(
+                self.context, builder, kind, array, index, boundscheck=self.context.enable_boundscheck
+            )
+        return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), lanes).as_pointer())
+
+    def vector(self, argument: int, lanes: int) -> Any:
+        """An argument as a vector: a number fills every lane."""
+        kind, value = self.kinds[argument], self.values[argument]
+        if isinstance(kind, _Vector):
+            return value
+        number = self.context.cast(self.builder, value, kind, types.float32)
+        single = self.builder.insert_element(ir.VectorType(number.type, 1)(ir.Undefined), number, ir.IntType(32)(0))
+        return self.pick([0] * lanes, single)
+
+    def pick(self, lanes: Iterable[int], first: Any, second: Any = None) -> Any:
+        """Choose lanes by number from one vector, or from two laid end to end."""
+        chosen = list(lanes)
+        mask = ir.VectorType(ir.IntType(32), len(chosen))(chosen)
+        return self.builder.shuffle_vector(first, first if second is None else second, mask)
+
+    def fma(self, *operands: Any) -> Any:
+        kind = operands[0].type
+        name = f"llvm.fmuladd.v{kind.count}f32"
+        function = cgutils.get_or_insert_function(self.builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return self.builder.call(function, operands)
+
+
+def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function for kernels. `typer` gets numba types, and returns `_emit(...)`."""
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(typer))
+
+
+def _emit(signature: Any, write: Callable[[_Code], Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = write(_Code(context, builder, signature, values))
+        return context.get_dummy_value() if signature.return_type == types.void else result
+
+    return signature, generate
+
+
+def _lane_by_lane(write: Callable[..., Any], *kinds: Any) -> Any:
+    (vector,) = {kind for kind in kinds if isinstance(kind, _Vector)}
+    operands = range(len(kinds))
+    return _emit(vector(*kinds), lambda code: write(code, *(code.vector(at, vector.lanes) for at in operands)))
+
+
+@_operation
+def zeros(_: Any, lanes: Any) -> Any:
+    return _emit(
+        _Vector(lanes.literal_value)(lanes), lambda _: ir.VectorType(ir.FloatType(), lanes.literal_value)(None)
+    )
+
+
+@_operation
+def load(_: Any, array: Any, row: Any, column: Any, lanes: Any) -> Any:
+    """`array[row, column : column + lanes]`, for a constant number of lanes."""
+    vector = _Vector(lanes.literal_value)
+    return _emit(vector(array, row, column, lanes), lambda code: code.builder.load(code.address(vector.lanes), align=4))
+
+
+@_operation
+def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
+    return _emit(
+        types.void(array, row, column, vector),
+        lambda code: code.builder.store(code.values[3], code.address(vector.lanes), align=4),
+    )
+
+
+@_operation
+def load_patch(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """The square with this top left corner, row after row."""
+
+    def write(code: _Code) -> Any:
+        parts = [code.builder.load(code.address(PATCH, down), align=4) for down in range(PATCH)]
+        while len(parts) > 1:
+            lanes = range(2 * parts[0].type.count)
+            parts = [code.pick(lanes, *parts[at : at + 2]) for at in range(0, len(parts), 2)]
+        return parts[0]
+
+    return _emit(_Vector(PATCH * PATCH)(array, row, column), write)
+
+
+@_operation
+def store_patch(_: Any, array: Any, row: Any, column: Any, patch: Any) -> Any:
+    def write(code: _Code) -> None:
+        for down in range(PATCH):
+            line = code.pick(range(down * PATCH, (down + 1) * PATCH), code.values[3])
+            code.builder.store(line, code.address(PATCH, down), align=4)
+
+    return _emit(types.void(array, row, column, patch), write)
+
+
+@_operation
+def fma(_: Any, first: Any, second: Any, addend: Any) -> Any:
+    """`first * second + addend`, in one instruction where the CPU has it."""
+    return _lane_by_lane(_Code.fma, first, second, addend)
+
+
+@_operation
+def where_less(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> Any:
+    """`np.where(left < right, chosen, otherwise)`."""
+
+    def write(code: _Code, *operands: Any) -> Any:
+        return code.builder.select(code.builder.fcmp_ordered("<", *operands[:2]), *operands[2:])
+
+    return _lane_by_lane(write, left, right, chosen, otherwise)
+
+
+@_operation
+def clip(_: Any, vector: Any, lowest: Any, highest: Any) -> Any:
+    def write(code: _Code, value: Any, *bounds: Any) -> Any:
+        for side, bound in zip("><", bounds, strict=True):
+            value = code.builder.select(code.builder.fcmp_ordered(side, value, bound), value, bound)
+        return value
+
+    return _lane_by_lane(write, vector, lowest, highest)
+
+
+@_operation
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def write(code: _Code) -> Any:
+        value = code.values[0]
+        while (half := value.type.count // 2) > 0:
+            value = code.builder.fadd(code.pick(range(half), value), code.pick(range(half, 2 * half), value))
+        return code.builder.extract_element(value, ir.IntType(32)(0))
+
+    return _emit(types.float32(vector), write)
+
+
+@_operation
+def add_pairs(_: Any, vector: Any) -> Any:
+    """`vector[::2] + vector[1::2]`."""
+
+    def write(code: _Code) -> Any:
+        return code.builder.fadd(*(code.pick(range(start, vector.lanes, 2), code.values[0]) for start in (0, 1)))
+
+    return _emit(_Vector(vector.lanes // 2)(vector), write)
+
+
+@_operation
+def repeat(_: Any, vector: Any) -> Any:
+    """`np.repeat(vector, 2)`."""
+    lanes = [lane // 2 for lane in range(2 * vector.lanes)]
+    return _emit(_Vector(len(lanes))(vector), lambda code: code.pick(lanes, code.values[0]))
+
+
+def _define(symbols: Iterable[Any], instruction: str) -> None:
+    @_operation
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        return _lane_by_lane(lambda code, *operands: getattr(code.builder, instruction)(*operands), left, right)
+
+    def choose(left: Any, right: Any) -> Any:
+        if isinstance(left, _Vector) or isinstance(right, _Vector):
+            return lambda left, right: apply(left, right)
+        return None
+
+    for symbol in symbols:
+        overload(symbol, strict=False)(choose)
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub, operator.isub), "fsub")
+_define((operator.mul, operator.imul), "fmul")
+_define((operator.truediv,), "fdiv")
