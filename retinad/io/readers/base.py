@@ -18,7 +18,8 @@ from retinad.io.wire import Shape
 from retinad.settings import Settings
 
 BLOCK_BYTES = 256 * limits.MIB
-Key = tuple[int | slice, ...]
+SLAB_PIXELS = 2**22
+Key = tuple[slice, ...]
 
 
 class ReadOptions(Settings):
@@ -99,13 +100,16 @@ def frames_of(
     def read(index: int) -> Pixels:
         *outer, inner = map(int, np.unravel_index(index, sizes or [1]))
         corner = (*outer, inner - inner % step)
-        if corner not in blocks:
-            blocks.clear()
+        block = blocks.pop(corner, None)
+        blocks.clear()
+        if block is None:
             key = [slice(None)] * len(shape)
             for axis, start in zip(frame_axes, corner, strict=False):
                 key[axis] = slice(start, start + (step if axis == frame_axes[-1] else 1))
-            blocks[corner] = as_stack(np.asarray(array[tuple(key)]), axes)
-        frame: Pixels = blocks[corner][inner % step]
+            block = as_stack(np.asarray(array[tuple(key)]), axes)
+        if inner % step < len(block) - 1:  # its later frames are likely to be next
+            blocks[corner] = block
+        frame: Pixels = block[inner % step]
         return frame
 
     return Frames(geometry, frame_count(shape, axes), read, stacked=bool(frame_axes))
@@ -129,15 +133,14 @@ class FileArray:
         return self._read(self.offset, self.shape, key)
 
     def _read(self, offset: int, shape: tuple[int, ...], key: Key) -> Pixels:
-        chosen, stride = np.arange(shape[0])[key[0]], prod(shape[1:]) * self.dtype.itemsize
+        rows, row_size = range(shape[0])[key[0]], prod(shape[1:])
+        offsets = [offset + row * row_size * self.dtype.itemsize for row in rows]
         if all(part == slice(None) for part in key[1:]):
-            items = np.fromfile(
-                self.path, self.dtype, len(chosen) * prod(shape[1:]), offset=offset + chosen[0] * stride
-            )
-            return items.reshape(len(chosen), *shape[1:])
-        if stride > BLOCK_BYTES // 16 or len(chosen) == 1:
-            return np.stack([self._read(offset + row * stride, shape[1:], key[1:]) for row in chosen])
-        return np.concatenate([self._read(offset, shape, (slice(row, row + 1),))[:, *key[1:]].copy() for row in chosen])
+            items = np.fromfile(self.path, self.dtype, len(rows) * row_size, offset=offsets[0])
+            return items.reshape(len(rows), *shape[1:])
+        if row_size > SLAB_PIXELS:
+            return np.stack([self._read(start, shape[1:], key[1:]) for start in offsets])
+        return np.stack([self._read(start, shape[1:], (slice(None),))[key[1:]].copy() for start in offsets])
 
 
 def in_sequence(start_at: Callable[[int], Iterator[Pixels]]) -> Callable[[int], Pixels]:
