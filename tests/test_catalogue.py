@@ -12,6 +12,7 @@ from support import frames
 import retinad
 from retinad import limits
 from retinad.daemon import catalogue
+from retinad.daemon.activity import Activity
 from retinad.daemon.config import ZmqSource
 from retinad.daemon.health import Health
 from retinad.daemon.inbox import Delivery, Inbox
@@ -34,7 +35,9 @@ class Rig:
         self.catalogue = catalogue.Catalogue(self.output, {})
         for folder in store.scan_folders(self.output.path):
             self.catalogue.remember(folder, store.read_info(store.RawInfo, folder / store.RAW), 5.0)
-        self.recorder = Recorder(Inbox(), self.catalogue, self.output, lambda _: None, Metrics([], []), self.health)
+        self.recorder = Recorder(
+            Inbox(), self.catalogue, self.output, lambda _: None, Metrics([], []), self.health, Activity()
+        )
 
     def queue(self, frame=None, connection="a", **fields):
         parts = [wire.encode_header(fields)] if frame is None else wire.encode(frame, fields)

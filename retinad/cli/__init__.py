@@ -8,11 +8,16 @@ import typer
 
 from retinad import __version__
 from retinad.cli.demo import demo
+from retinad.cli.doctor import doctor
+from retinad.cli.export import export
 from retinad.cli.keys import keys
 from retinad.cli.ls import ls
+from retinad.cli.quality import quality
+from retinad.cli.reprocess import reprocess
 from retinad.cli.restore import restore
 from retinad.cli.run import run
 from retinad.cli.send import send
+from retinad.cli.train import train
 from retinad.cli.verify import verify
 from retinad.errors import RetinadError, UsageError, cause_of
 
@@ -23,7 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, demo, send, restore, ls, verify, keys):
+for command in (run, demo, send, restore, reprocess, ls, verify, export, quality, train, doctor, keys):
     app.command()(command)
 
 

@@ -48,7 +48,8 @@ def settings_from(assignments: list[str] | None) -> dict[str, Any]:
         try:
             settings[key.strip()] = json.loads(f"[{text.strip('()[] ')}]" if "," in text else text)
         except ValueError:
-            settings[key.strip()] = text.strip()
+            is_model_file = key.strip() == "model" and text.lower().endswith(".onnx")  # recipes outlive this folder
+            settings[key.strip()] = str(Path(text).expanduser().absolute()) if is_model_file else text.strip()
     return settings
 
 

@@ -11,7 +11,7 @@ def keys(
     names: Annotated[list[str], typer.Argument(metavar="NAME...", help="One for each machine, such as: retinad rig")],
     folder: Annotated[Path, typer.Option(help="Where to put the key files.")] = Path("keys"),
 ) -> None:
-    """Make CURVE keys, to encrypt the link to a rig on another machine.
+    """Make CURVE keys for a rig on another machine.
 
     Each machine keeps its NAME.key_secret, and hands its NAME.key to the other. In the daemon's [[source]], set
     secret_key = "keys/retinad.key_secret" and allowed_keys = ["keys/rig.key"].

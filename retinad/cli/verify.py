@@ -3,7 +3,7 @@ from retinad.errors import RetinadError
 
 
 def verify(paths: ScanPaths = None, config: ConfigFile = None) -> None:
-    """Check stored scans for damaged or missing chunks and unfinished work.
+    """Find damaged, missing and unfinished frames in stored scans.
 
     Reads every frame against its checksum, and exits with 1 if anything is wrong. Frames that never arrived
     are listed, but are no damage.

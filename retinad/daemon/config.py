@@ -13,8 +13,6 @@ from retinad.io.readers.base import ReadOptions
 from retinad.io.wire import DEFAULT_ADDRESS
 from retinad.settings import Settings
 
-DEFAULT_PROCESSORS = {"oct": "mwnnm", "ao": "ao-cnn"}
-
 
 def is_loopback(host: str) -> bool:
     try:

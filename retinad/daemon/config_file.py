@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from retinad.daemon.config import (
-    DEFAULT_PROCESSORS,
     Config,
     Endpoint,
     Http,
@@ -19,7 +18,7 @@ from retinad.daemon.config import (
 )
 from retinad.errors import UsageError, cause_of
 from retinad.io.wire import DEFAULT_ADDRESS
-from retinad.processors import RECORD_ONLY
+from retinad.processors import DEFAULT_PROCESSORS, RECORD_ONLY
 from retinad.settings import SettingError, SettingsT, parse, unknown
 
 DEFAULT_FILE = Path("config.toml")

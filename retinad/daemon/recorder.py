@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from retinad.daemon.activity import Activity
 from retinad.daemon.catalogue import Catalogue
 from retinad.daemon.health import RECORDING, Health
 from retinad.daemon.inbox import Delivery, Inbox
@@ -36,9 +37,10 @@ class Recorder:
         announce: Callable[[Recorded], None],
         metrics: Metrics,
         health: Health,
+        activity: Activity,
     ) -> None:
         self._inbox, self._catalogue, self._output = inbox, catalogue, output
-        self._announce, self._metrics, self._health = announce, metrics, health
+        self._announce, self._metrics, self._health, self._activity = announce, metrics, health, activity
         self._held: list[Delivery] = []  # from senders that cannot send again, so the trying is done here
         self._refused_at: dict[str, float] = {}
         self._refused_bytes = 0
@@ -117,6 +119,7 @@ class Recorder:
             if changed and not recording.is_open:
                 self._note_end(recording)
             if stored or changed:
+                self._activity.note_recorded(recording.folder, recording.info, recording.stored, stored)
                 self._announce(Recorded(recording.folder, recording.info, list(stored), arrived))
         return failures
 

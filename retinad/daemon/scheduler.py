@@ -7,8 +7,10 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 
+from retinad.daemon.activity import Activity
 from retinad.daemon.config import Config
 from retinad.daemon.health import RESTORATION, Health
 from retinad.daemon.job import Job
@@ -28,9 +30,12 @@ STOP_PATIENCE_S = 3.0
 
 
 class Scheduler:
-    def __init__(self, config: Config, output: OutputFolder, metrics: Metrics, health: Health) -> None:
+    def __init__(
+        self, config: Config, output: OutputFolder, metrics: Metrics, health: Health, activity: Activity
+    ) -> None:
         self.recipes: dict[str, Recipe] = {}  # by modality, for new scans
         self._config, self._output, self._metrics, self._health = config, output, metrics, health
+        self._activity = activity
         self._events: queue.SimpleQueue[Recorded | Reply | RetinadError | None] = queue.SimpleQueue()
         self._jobs: dict[Path, Job] = {}
         self._unopened: dict[Path, Recorded] = {}  # scans set aside until their store can be used
@@ -181,6 +186,7 @@ class Scheduler:
             job.restored.add(index)
             self._metrics.restored.labels(route).inc()
             self._metrics.latency.labels(route).observe(max(0.0, time.time() - arrived))
+        self._activity.note_restored(done.task.result, index, len(job.restored))
 
     def _strike(self, job: Job, index: int, cause: str) -> None:
         if job.strike(index, cause):
@@ -270,10 +276,10 @@ class Scheduler:
             result, index = min(self._suspects)
             owner = self._jobs.get(result.parent)
             return (owner, index) if owner and index in owner.due and not self._running else None
-        runnable = (job for job in self._jobs.values() if job.due and job.next_index() is not None)
-        job = min(runnable, key=lambda job: job.backlog, default=None)
-        if job is None:
+        runnable = [each for each in self._jobs.values() if each.due and each.next_index() is not None]
+        if not runnable:
             return None
+        job = min(runnable, key=attrgetter("backlog"))
         # A route with nothing running does not wait for another route's frames to finish.
         is_served = any(task.header["modality"] == job.raw.modality for task in self._running)
         due = job.next_index()

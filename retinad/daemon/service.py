@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from retinad.daemon.activity import Activity
 from retinad.daemon.catalogue import Catalogue
 from retinad.daemon.config import Config, ZmqSource
 from retinad.daemon.health import Health
@@ -53,10 +54,11 @@ def serve(config: Config) -> None:
         parts.callback(stop)
 
     metrics, health, inbox = Metrics((source.name for source in config.sources), config.routes), Health(), Inbox()
+    activity = Activity()
     with ExitStack() as parts:
         output = parts.enter_context(closing(OutputFolder(config.output.path)))
-        parts.enter_context(closing(WebServer(config.http, metrics, health)))
-        scheduler = parts.enter_context(closing(Scheduler(config, output, metrics, health)))
+        web = parts.enter_context(closing(WebServer(config, metrics, health, activity)))
+        scheduler = parts.enter_context(closing(Scheduler(config, output, metrics, health, activity)))
         catalogue = Catalogue(output, scheduler.recipes)
         scans = _recover(config, catalogue, scheduler)
         scheduler.wait_until_ready(stopping)
@@ -70,7 +72,7 @@ def serve(config: Config) -> None:
                 sources.append(Watcher(source, output.path, scans, inbox, metrics, health))
             parts.callback(sources[-1].close)
         del scans
-        recorder = Recorder(inbox, catalogue, output, scheduler.announce, metrics, health)
+        recorder = Recorder(inbox, catalogue, output, scheduler.announce, metrics, health, activity)
         recorder.tick()
         start("scheduler", scheduler.run, scheduler.stop)
         start("recorder", recorder.run, recorder.stop)
@@ -78,7 +80,7 @@ def serve(config: Config) -> None:
             start(f"source {each.source.name}", each.run, each.stop)
             log.info("taking frames from %s", each.source.name)
         health.listening = True
-        log.info("recording into %s; see http://%s/", output.path, config.http.listen)
+        log.info("recording into %s; the live page is at %s", output.path, web.url)
         while not stopping.wait(0.5):  # Windows delivers no signal to an endless wait
             pass
         log.info("stopping")

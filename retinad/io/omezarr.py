@@ -7,8 +7,9 @@ import json
 import os
 import shutil
 import threading
+import uuid
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -50,13 +51,15 @@ class OmeImage:
     @classmethod
     def create(cls, path: Path, geometry: Geometry, attributes: Mapping[str, Any]) -> "OmeImage":
         """Make an image with no frames. It appears whole or not at all."""
-        draft = cls(durable.partial_path(path), geometry, 0)
-        shutil.rmtree(draft.path, ignore_errors=True)
-        draft.path.mkdir()
-        draft._chunks.mkdir()
-        durable.write_files(draft._chunks, {METADATA: partial(draft._array_metadata, 0)})
-        draft.save_attributes(attributes, path.name)
-        durable.rename(draft.path, path)
+        draft = cls(durable.partial_path(path.with_name(uuid.uuid4().hex[:12])), geometry, 0)
+        try:
+            draft.path.mkdir()
+            draft._chunks.mkdir()
+            durable.write_files(draft._chunks, {METADATA: partial(draft._array_metadata, 0)})
+            draft.save_attributes(attributes, path.name)
+            durable.rename(draft.path, path)
+        finally:
+            shutil.rmtree(draft.path, ignore_errors=True)
         durable.sync_folder(path.parent)
         return cls(path, geometry, 0)
 
@@ -67,10 +70,11 @@ class OmeImage:
             axes, steps = read_multiscale(group["attributes"]["ome"]["multiscales"][0])
             shape = array["shape"]
             length = shape.pop(int(axes == "czyx"))
-            dtype = np.dtype(array["data_type"])
+            dtype, is_sharded = np.dtype(array["data_type"]), array["codecs"][0]["name"] == "sharding_indexed"
         except (ValueError, KeyError, TypeError):
             raise InputError(f"the metadata of {path} is damaged") from None
-        return cls(path, Geometry(tuple(shape), dtype, "t" in axes, spacing_of(steps), steps.get("t")), length)
+        geometry = Geometry(tuple(shape), dtype, "t" in axes, spacing_of(steps), steps.get("t"))
+        return (ShardedImage if is_sharded else cls)(path, geometry, length)
 
     def save_attributes(self, attributes: Mapping[str, Any], name: str | None = None) -> None:
         multiscale = self.geometry.multiscale((name or self.path.name).removesuffix(ENDING))
@@ -160,3 +164,28 @@ class OmeImage:
         indices = self.indices()
         self.grow(indices.stop)
         return indices
+
+
+class ShardedImage(OmeImage):
+    """A backup made by `retinad export`: the same image, many frames to a file. It is only read."""
+
+    @cached_property
+    def _array(self) -> Any:
+        import zarr
+
+        return zarr.open_array(self._chunks, mode="r")
+
+    def indices(self) -> Indices:
+        missing = Indices.from_ranges(read_attributes(self.path)["missing"])
+        per_shard = self._array.shards[self.geometry.frame_axis]
+        shards = super().indices()
+        return Indices(index for index in range(self.length) if index not in missing and index // per_shard in shards)
+
+    def read(self, index: int) -> Pixels:
+        try:
+            return np.asarray(self._array[(slice(None),) * self.geometry.frame_axis + (index,)])
+        except (ValueError, RuntimeError):
+            raise InputError(f"frame {index} of {self.path} is damaged: its checksum does not match") from None
+
+    def recover(self) -> Indices:
+        raise InputError(f"{self.path} is a sharded backup, which takes no more frames")

@@ -47,7 +47,7 @@ class ResultInfo(BaseModel, frozen=True):
     made_by: Literal["daemon", "reprocess", "restore"]
     complete: bool = False
     superseded: bool = False  # left unfinished, because its model, device or retinad version is gone
-    raw_frames: int | None = None  # how many raw frames there were when it became complete
+    raw_frames: int | None = None  # how many raw frames it was made from; the daemon sets this last
     missing: Ranges = []
     failed: dict[int, str] = {}
     restored_without: Ranges = []  # raw frames whose neighbours are restored again if they arrive
@@ -92,8 +92,13 @@ def create_result(folder: Path, raw: Geometry, info: ResultInfo) -> OmeImage:
     """Make the next free one of `mwnnm`, `mwnnm-2` and so on."""
     name = info.recipe.processor
     paths = (folder / f"{name}{f'-{number}' if number > 1 else ''}{ENDING}" for number in count(1))
-    path = next(path for path in paths if not path.exists())
-    return OmeImage.create(path, raw.restored(info.recipe.upsample), info.model_dump(mode="json"))
+    while True:
+        path = next(path for path in paths if not path.exists())
+        try:
+            return OmeImage.create(path, raw.restored(info.recipe.upsample), info.model_dump(mode="json"))
+        except OSError as error:
+            if error.filename2 is None or not path.exists():  # otherwise another process has just taken the name
+                raise
 
 
 def result_paths(folder: Path) -> list[Path]:

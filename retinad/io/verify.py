@@ -27,7 +27,8 @@ def _faults(name: str, frames: StoredFrames) -> Iterator[str]:
         yield f"{name}: unfinished, with {len(frames.present)} frames, the last of them frame {frames.present.stop - 1}"
     if frames.complete or name == "raw":
         known = Indices.from_ranges(frames.metadata["missing"])
-        if lost := Indices(index for index in frames.missing if index not in known):
+        length = len(frames)  # a scan may have grown since it was reprocessed
+        if lost := Indices(index for index in frames.missing if index < length and index not in known):
             yield f"{name}: the chunk of frame {spell(lost.ranges())} is missing"
     for index in frames.present:
         try:

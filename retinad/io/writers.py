@@ -44,7 +44,7 @@ def _remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
-def _gaps_filled(frames: Numbered, geometry: Geometry, length: int) -> Iterator[Pixels]:
+def gaps_filled(frames: Numbered, geometry: Geometry, length: int) -> Iterator[Pixels]:
     blank = np.broadcast_to(geometry.dtype.type(np.nan if geometry.dtype.kind == "f" else 0), geometry.shape)
     expected = 0
     for index, frame in frames:
@@ -61,7 +61,7 @@ def write_npy(path: Path, frames: Numbered, geometry: Geometry, length: int | No
         np.lib.format.write_array_header_1_0(
             file, {"descr": geometry.dtype.str, "fortran_order": False, "shape": shape}
         )
-        for frame in _gaps_filled(frames, geometry, length or 1):
+        for frame in gaps_filled(frames, geometry, length or 1):
             file.write(np.ascontiguousarray(frame, geometry.dtype).data)
 
 
@@ -76,7 +76,7 @@ def write_tiff(path: Path, frames: Numbered, geometry: Geometry, length: int, de
     dtype = np.dtype(np.uint8) if geometry.dtype == bool else geometry.dtype
     planes = (
         plane.astype(dtype, copy=False)
-        for frame in _gaps_filled(frames, geometry, length)
+        for frame in gaps_filled(frames, geometry, length)
         for plane in frame.reshape(-1, *geometry.shape[-2:])
     )
     tifffile.imwrite(
@@ -104,12 +104,16 @@ def fill_image(image: OmeImage, frames: Numbered) -> None:
         image.write(batch)
 
 
+def finish_result(image: OmeImage, info: ResultInfo, length: int, name: str | None = None) -> None:
+    image.grow(length)
+    finished = info.model_copy(update={"complete": True, "missing": image.indices().gaps(length)})
+    image.save_attributes(finished.model_dump(mode="json"), name)
+
+
 def write_ome_zarr(path: Path, frames: Numbered, geometry: Geometry, length: int, info: ResultInfo) -> None:
     image = OmeImage.create(path, geometry, info.model_dump(mode="json"))
     fill_image(image, frames)
-    image.grow(length)
-    finished = info.model_copy(update={"complete": True, "missing": image.indices().gaps(length)})
-    image.save_attributes(finished.model_dump(mode="json"), info.recipe.processor)
+    finish_result(image, info, length, info.recipe.processor)
 
 
 def result_writer(path: Path) -> Callable[[Path, Numbered, Geometry, int | None, ResultInfo], None]:

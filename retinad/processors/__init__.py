@@ -11,6 +11,7 @@ from retinad.recipe import Recipe
 from retinad.settings import parse, unknown
 
 RECORD_ONLY = "none"
+DEFAULT_PROCESSORS = {"oct": "mwnnm", "ao": "ao-cnn"}  # by modality
 _CLASSES = {
     "mwnnm": ("retinad.processors.mwnnm", "Mwnnm"),
     "ao-cnn": ("retinad.processors.ao_cnn", "AoCnn"),

@@ -92,7 +92,7 @@ class _Pages:
         pages = [self._series[int(number)] for number in numbers.flat]
         if any(page is None for page in pages):
             raise cut_short("a page that its header names is not there")
-        decoded = pages[0].asarray() if len(pages) == 1 else np.stack([page.asarray() for page in pages])
+        decoded: Any = pages[0].asarray() if len(pages) == 1 else np.stack([page.asarray() for page in pages])
         return np.asarray(decoded.reshape(numbers.shape + self.shape[self._outer :])[..., *key[self._outer :]])
 
 

@@ -1,0 +1,1 @@
+- targets: ["retinad:9410"]

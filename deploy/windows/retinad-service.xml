@@ -1,0 +1,15 @@
+<!-- For WinSW, which runs a console program as a Windows service. docs/deployment.md has the steps. -->
+<service>
+  <id>retinad</id>
+  <name>retinad</name>
+  <description>Records and restores retinal images.</description>
+  <executable>%BASE%\venv\Scripts\python.exe</executable>
+  <arguments>-m retinad run --config "%BASE%\config.toml"</arguments>
+  <env name="NUMBA_CACHE_DIR" value="%BASE%\cache"/>
+  <startmode>Automatic</startmode>
+  <onfailure action="restart" delay="5 sec"/>
+  <!-- WinSW sends Ctrl-C, on which retinad stores the frames in hand and exits. -->
+  <stoptimeout>30 sec</stoptimeout>
+  <stopparentprocessfirst>true</stopparentprocessfirst>
+  <log mode="roll-by-size"/>
+</service>

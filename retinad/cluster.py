@@ -1,0 +1,43 @@
+"""Spread work over Dask's distributed scheduler, one task for each scan."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from retinad.errors import RetinadError, UsageError, cause_of
+from retinad.processors.windows import thread_count
+
+Outcome = TypeVar("Outcome")
+CONNECT_PATIENCE_S = 10
+
+
+def map_on_cluster(
+    address: str, work: Callable[[Path], Outcome], folders: Sequence[Path]
+) -> Iterator[tuple[Path, Callable[[], Outcome]]]:
+    """Yield each folder as it finishes, with a call that returns its outcome or raises its error."""
+    try:
+        import distributed
+    except ImportError:
+        raise UsageError(
+            "--cluster needs Dask: install retinad with its extra, as in pip install '.[cluster]'"
+        ) from None
+    with ExitStack() as stack:
+        if address == "local":
+            loopback = "127.0.0.1:0"  # Dask's status pages listen on every interface unless told otherwise
+            cluster = distributed.LocalCluster(
+                n_workers=min(len(folders), thread_count(None)),
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=loopback,
+                worker_dashboard_address=loopback,
+                scheduler_kwargs={"dashboard": False},
+            )
+            address = stack.enter_context(cluster).scheduler_address
+        try:
+            client = stack.enter_context(distributed.Client(address, timeout=CONNECT_PATIENCE_S))
+        except (OSError, ValueError) as error:
+            raise RetinadError(f"no Dask scheduler answers at {address}: {cause_of(error)}") from None
+        tasks = {client.submit(work, folder.absolute(), pure=False): folder for folder in folders}
+        for task in distributed.as_completed(tasks):
+            yield tasks[task], task.result
