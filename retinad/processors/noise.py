@@ -1,6 +1,8 @@
 """Estimate the noise of one frame: how strong it is at each brightness, and how much it is correlated."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ _LAG = 2  # far enough apart for the noise of two pixels to be nearly independen
 _MEDIAN_TO_MEAN = 1.03  # of a tile's variance, in Gaussian noise
 _BANDS = 8
 _MIN_TILES = 8  # in a band of brightness, for its median to be trusted
+_QUIET = 0.2  # the share of the tiles that are taken to hold only noise
 _STEPS = 64
 _MAX_CORRELATION = 256.0
 FLOOR = 1e-15  # the variance of a frame without noise, for pixels no larger than 1
@@ -41,7 +44,7 @@ def estimate_noise(image: Image, share: Image | None = None) -> Noise:
     Blank tiles, such as a filled border or a saturated area, are left out. `share` is for an average of frames: it
     says, for each 2x2 cell, how much of one frame's variance is expected to be left, and is divided out.
     """
-    brightness, variance = _measure_tiles(image)
+    brightness, variance = _measure_tiles(image, _LAG)
     if share is not None:
         variance /= share[1 :: TILE[0] // 2, 4 :: TILE[1] // 2][: variance.shape[0], : variance.shape[1]]
     noisy = variance > FLOOR
@@ -58,21 +61,30 @@ def estimate_noise(image: Image, share: Image | None = None) -> Noise:
     return Noise(curve, darkest, brightest, _quantile(variance, 0.5), has_blanks=not noisy.all())
 
 
-def correlation_gain(image: Image) -> float:
-    """How many times more variance a smoothing filter leaves of this noise than it would of white noise.
+class Correlation(NamedTuple):
+    """Factors for the variances of `Noise`, which are too low where nearby pixels share their noise."""
 
-    Averaging 2x2 and then 4x4 pixels shows the trend, which is continued for half a step. The quietest tiles speak
-    for each size, because in the others structure would pass for noise.
+    pixel: float  # gives the variance of one pixel
+    smooth: float  # gives the variance of the white noise of which a smoothing filter would leave as much
+
+
+def measure_correlation(image: Image) -> Correlation:
+    """Measure again with wider differences, and on the means of 2x2 and of 4x4 pixels.
+
+    The trend of the means is continued for half a step. The quietest tiles speak for each size, because in the
+    others structure would pass for noise.
     """
     cells = halve(image, "noise cells")
     quiet = []
-    for area, level in ((1, image), (4, cells), (16, halve(cells, "noise blocks"))):
-        variance = _measure_tiles(level)[1]
-        if not (variance > FLOOR).any():
-            return 1.0
-        quiet.append(area * _quantile(variance[variance > FLOOR], 0.25))
-    pixel, cell, block = quiet
-    return float(np.clip(block / pixel * np.sqrt(block / cell), 1, _MAX_CORRELATION))
+    for level, lag in ((image, _LAG), (image, 2 * _LAG), (cells, _LAG), (halve(cells, "noise blocks"), _LAG)):
+        variance = _measure_tiles(level, lag)[1]
+        variance = variance[variance > FLOOR]
+        if len(variance) < _MIN_TILES // 2:
+            return Correlation(1, 1)
+        quiet.append(_quantile(variance, _QUIET) * image.size / level.size)
+    near, wide, cell, block = quiet
+    smooth = min(max(block / near * math.sqrt(block / cell), 1), _MAX_CORRELATION)
+    return Correlation(min(max(wide / near, 1), smooth), smooth)
 
 
 def _quantile(values: Image, share: float) -> float:
@@ -80,29 +92,30 @@ def _quantile(values: Image, share: float) -> float:
     return float(np.partition(values, rank)[rank])
 
 
-def _measure_tiles(image: Image) -> tuple[Image, Image]:
-    rows, columns = (max(size - _LAG, 0) // side for size, side in zip(image.shape, TILE, strict=True))
-    brightness, variance = np.empty((2, rows, columns), np.float32)
-    _mixed_differences(image, brightness, variance)
+def _measure_tiles(image: Image, lag: int) -> tuple[Image, Image]:
+    tiles = max(image.shape[0] - lag, 0) // TILE[0], max(image.shape[1] - 2 * lag, 0) // TILE[1]
+    brightness, variance = np.empty((2, *tiles), np.float32)
+    _mixed_differences(image, lag, brightness, variance)
     return brightness, variance
 
 
 @kernel
-def _mixed_differences(image: Image, brightness: Image, variance: Image) -> None:
-    """Measure each tile by differences both down and across, which level layers and upright shadows do not reach."""
+def _mixed_differences(image: Image, lag: int, brightness: Image, variance: Image) -> None:
+    """Measure each tile by a first difference down of second differences across, which layers barely reach."""
     for tile_row in range(variance.shape[0]):
         for tile_column in range(variance.shape[1]):
             column = tile_column * TILE[1]
             sums, squares = zeros(16), zeros(16)
             for row in range(tile_row * TILE[0], (tile_row + 1) * TILE[0]):
-                pixels, below = load(image, row, column, 16), load(image, row + _LAG, column, 16)
-                mixed = (pixels - load(image, row, column + _LAG, 16)) - (
-                    below - load(image, row + _LAG, column + _LAG, 16)
-                )
-                sums += pixels + below
+                mixed = zeros(16)
+                for line in (row, row + lag):
+                    middle = load(image, line, column + lag, 16)
+                    sides = load(image, line, column, 16) + load(image, line, column + 2 * lag, 16)
+                    mixed = fma(middle, -2, sides) - mixed
+                    sums += middle
                 squares = fma(mixed, mixed, squares)
             brightness[tile_row, tile_column] = total(sums) / (2 * TILE[0] * TILE[1])
-            variance[tile_row, tile_column] = total(squares) / (4 * TILE[0] * TILE[1])
+            variance[tile_row, tile_column] = total(squares) / (12 * TILE[0] * TILE[1])
 
 
 @kernel

@@ -16,9 +16,9 @@ _MAX_AXIAL = 128
 _MAX_LATERAL = 64
 _MAX_STEP = 5  # rows between one strip's shift and the next
 _LANES = 64
-_BEND = 0.1  # the cost of a step of one row, in shares of a strip's best score
-_SLACK = 0.6  # rows by which the shift may leave the strips' own to stay smooth, since they follow the speckle too
-_LATERAL_LEAD = 6.0  # what a lateral shift must gain over none, in standard errors of a white profile's score
+_BEND = 0.03  # the cost of a step of one row, in shares of a strip's best score
+_JITTER = 0.8  # rows by which speckle and changing anatomy, rather than motion, move a strip's best shift
+_LATERAL_LEAD = 8.0  # what a lateral shift must gain over none, in standard errors of a white profile's score
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,8 @@ def _align_layers(target: Image, other: Image, lateral: int) -> Motion:
     _best_path(scores, np.float32(_BEND * max(scores.max(axis=1).mean(), 1e-30)), path)
     covariance = float(scores[np.arange(strips), path].mean()) / (rows // 2)
     fine, coarse = (_smoother(strips, sigma) @ (path - reach) for sigma in (1, 12))
-    smooth = fine + np.clip(coarse - fine, -_SLACK, _SLACK)
+    ripple = fine - coarse
+    smooth = coarse + ripple * max(1 - _JITTER**2 / (np.mean(ripple**2) + 1e-9), 0)  # Wiener's gain
     axial = np.interp((np.arange(strips * STRIP) + 0.5) / STRIP - 0.5, np.arange(strips), smooth)
     return Motion(np.rint(axial).astype(np.int64), lateral, covariance)
 

@@ -1,6 +1,5 @@
 """Multi-frame weighted nuclear norm minimisation: despeckles a B-scan with the help of its neighbours."""
 
-import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -75,7 +74,7 @@ class Mwnnm(Processor[Prepared]):
         return target.logarithm.undo(restored) if target.logarithm else restored
 
     def gauges(self, prepared: Prepared) -> dict[str, float]:
-        level = math.sqrt(prepared.frame.noise.typical) * prepared.frame.unit
+        level = prepared.frame.estimated_level * prepared.frame.unit
         return {"noise_level": level * prepared.logarithm.typical if prepared.logarithm else level}
 
     def warm_up(self) -> None:

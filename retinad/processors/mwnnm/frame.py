@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.processors.base import Image
-from retinad.processors.noise import Noise, correlation_gain, estimate_noise
+from retinad.processors.noise import Noise, estimate_noise, measure_correlation
 from retinad.processors.registration import OUTSIDE, STRIP, Landmarks, find_landmarks
 
 MARGIN = (8, 16)  # mirrored rows and columns on each side, at the least
@@ -25,7 +25,8 @@ class Frame:
     blank: NDArray[np.bool_] | None  # where nothing was measured
     measured: Image  # `pixels`, with OUTSIDE where they are blank
     noise: Noise
-    noise_level: float  # the typical standard deviation, as set or as estimated
+    estimated_level: float  # the typical standard deviation of a pixel's noise
+    noise_level: float  # the same, unless it was set
     noise_gain: float  # turns the variances of `noise` into those of white noise that is as hard to smooth away
     landmarks: Landmarks
 
@@ -40,7 +41,9 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
     pixels *= 1 / unit
     noise = estimate_noise(pixels)
     blank = _find_blanks(pixels) if noise.has_blanks else None
-    level = math.sqrt(noise.typical) if noise_level is None else min(max(noise_level / unit, 1e-7), 1e3)
+    correlation = measure_correlation(pixels)
+    estimated = math.sqrt(noise.typical * correlation.pixel)
+    level = estimated if noise_level is None else min(max(noise_level / unit, 1e-7), 1e3)
     return Frame(
         pixels=pixels,
         unit=unit,
@@ -49,8 +52,9 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
         blank=blank,
         measured=pixels if blank is None else np.where(blank, np.float32(OUTSIDE), pixels),
         noise=noise,
+        estimated_level=estimated,
         noise_level=level,
-        noise_gain=correlation_gain(pixels) * level**2 / noise.typical,
+        noise_gain=correlation.smooth * (level / estimated) ** 2,
         landmarks=find_landmarks(pixels),
     )
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from retinad.processors.base import Image
 from retinad.processors.filters import halve, scratch
 from retinad.processors.mwnnm.frame import Frame
@@ -12,8 +14,8 @@ from retinad.processors.vectors import clip, fma, kernel, load, repeat, store, w
 
 # The limits are in standard errors of one frame; the difference of two has 1.4 times as much noise.
 _PROBE = Probe(
-    windows=(Window(1.0, 1.0, 0, 4.1), *(Window(4.2, 0.45, degrees, 5.4) for degrees in (-13, 0, 13))),
-    certain=1.35,
+    windows=(Window(1.0, 1.0, 0, 4.1), *(Window(4.2, 0.45, degrees, 5.5) for degrees in (-13, 0, 13))),
+    certain=1.5,
     spread=(0.55, 0.6),
 )
 _NO_WEIGHT = 0.35  # the finding at which a neighbour's weight reaches 0
@@ -37,10 +39,13 @@ def fuse(target: Frame, neighbours: Iterable[Frame], variance: Image) -> Fusion:
         scratch("dissent", variance.shape, fill=UNKNOWN),
     )
     weights = scratch("weights", variance.shape, fill=1)
+    used = 0
     for other in neighbours:
         if (difference := _difference(target, other)) is not None:
             _accumulate(difference, find_structure(halve(difference, "cells"), variance, _PROBE), weights, *fusion)
-    _normalise(target.pixels, weights, *fusion)
+            used += 1
+    witness = min(used / 4, 1) ** 0.2  # fewer neighbours all differ by chance more often
+    _normalise(target.pixels, np.float32(witness), weights, *fusion)
     return fusion
 
 
@@ -70,13 +75,13 @@ def _accumulate(difference: Image, found: Image, weights: Image, sums: Image, sq
 
 
 @kernel
-def _normalise(target: Image, weights: Image, sums: Image, squares: Image, dissent: Image) -> None:
+def _normalise(target: Image, witness: np.float32, weights: Image, sums: Image, squares: Image, dissent: Image) -> None:
     """Equation 5.6, as the target plus the weighted mean of the differences."""
     for row in range(weights.shape[0]):
         for column in range(0, weights.shape[1], 8):
             own, least = 1 / load(weights, row, column, 8), load(dissent, row, column, 8)
             store(squares, row, column, load(squares, row, column, 8) * own * own)
-            store(dissent, row, column, where_less(least, 1.1, clip(least * (1 / _NO_WEIGHT), 0, 1), 0))
+            store(dissent, row, column, where_less(least, 1.1, clip(least * (1 / _NO_WEIGHT), 0, 1) * witness, 0))
             for line in range(2 * row, 2 * row + 2):
                 mean = fma(load(sums, line, 2 * column, 16), repeat(own), load(target, line, 2 * column, 16))
                 store(sums, line, 2 * column, mean)

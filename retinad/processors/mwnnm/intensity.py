@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.processors.base import Image
+from retinad.processors.filters import blur, scratch
 from retinad.processors.mwnnm.frame import Frame
 
 _LARGEST = 1e37  # a value beyond it counts as infinite, since the output is float32
@@ -30,12 +31,12 @@ def take_logarithm(values: NDArray[Any]) -> tuple[Image, Logarithm]:
     return np.log(relative + np.float32(_FLOOR)), Logarithm(typical)
 
 
-def mean_correction(frame: Frame, estimate: Image) -> float:
-    """What to add to a mean of logarithms to get the logarithm of the mean, which is 2.5 dB more for full speckle."""
-    residual = frame.pixels - estimate
-    measured = residual[frame.inside] if frame.blank is None else residual[~frame.blank]
-    ratios = np.exp(np.minimum(measured * frame.unit, _MAX_LOG_RATIO))
-    return float(np.log(ratios.mean())) / frame.unit if ratios.size else 0.0
+def mean_correction(frame: Frame, estimate: Image) -> Image:
+    """What turns a mean of logarithms into the logarithm of the mean, which is 2.5 dB more for full speckle."""
+    ratios = np.exp(np.clip((frame.pixels - estimate) * frame.unit, -20, _MAX_LOG_RATIO))
+    if frame.blank is not None and not frame.blank.all():
+        ratios[frame.blank] = ratios[~frame.blank].mean()
+    return np.asarray(np.log(blur(ratios, (10, 30), scratch("ratio", ratios.shape))) / frame.unit)
 
 
 def fill_missing(values: NDArray[Any]) -> NDArray[Any]:

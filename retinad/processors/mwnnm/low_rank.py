@@ -31,7 +31,9 @@ _NOISE_MARGIN = 1.9  # overlapping patches share noise, which lifts its singular
 _WEIGHT_CONSTANT = 2 * np.sqrt(2)  # c of equation 5.4
 _MAX_RANK = 8
 _ITERATIONS = 4
-_SMOOTH = (1.2, 8.0)  # the blur that stands for the mean of a group, down and across
+_MIX, _AMOUNT = GROUP, GROUP + 1  # the rows of the work array that follow the Gram matrix
+WORK_SHAPE = (GROUP + 2, GROUP)
+_SMOOTH = (1.1, 8.0)  # the blur that stands for the mean of a group, down and across
 _GUIDE = (1.0, 1.5)
 
 _TAPER = np.sin(np.pi * (np.arange(PATCH) + 0.5) / PATCH) ** 2
@@ -53,7 +55,7 @@ def denoise(image: Image, variance: Image) -> Image:
 def _denoise_groups(detail: Image, guide: Image, variance: Image, sums: Image, cover: Image) -> None:
     rows, columns = detail.shape
     group, estimate = np.empty((GROUP, PIXELS), np.float32), np.empty((GROUP, PIXELS), np.float32)
-    tops, work = np.empty((1, GROUP), np.float32), np.empty((GROUP + 1, GROUP), np.float32)
+    tops, work = np.empty((1, GROUP), np.float32), np.empty(WORK_SHAPE, np.float32)
     for row in range(_ROW_STEP, rows - PATCH - _REACH + 1, _ROW_STEP):
         for left in range(row // _ROW_STEP % 2 * GROUP // 2, columns - GROUP - PATCH + 1, GROUP):  # laid like bricks
             cells = load(variance, row // 2 + 1, left // 2 + 2, 8) + load(variance, row // 2 + 2, left // 2 + 2, 8)
@@ -99,7 +101,7 @@ def shrink_singular_values(group: Image, noise: np.float32, work: Image, estimat
     """Solve equation 5.3 for a group with a patch in each row, whose noise has the variance `noise`.
 
     Return the rank of the solution, which is written to `estimate` unless that is 0. Few singular values survive,
-    so they are taken one by one from the Gram matrix, in units that make n times the variance 1.
+    so they are taken out of `group` one by one. They are measured in units that make n times the variance 1.
     """
     per_noise = np.float32(1 / (PIXELS * noise))
     for first in range(GROUP):
@@ -107,24 +109,31 @@ def shrink_singular_values(group: Image, noise: np.float32, work: Image, estimat
         for second in range(first + 1):
             work[first, second] = work[second, first] = total(patch * load(group, second, 0, PIXELS)) * per_noise
     for rank in range(_MAX_RANK):
-        squared = _take_largest_eigenvalue(work)
+        squared = _take_largest_component(work)
+        if squared > 1:
+            squared /= 1 + 3 * _roughness(work) ** 2
         clean = np.sqrt(max(squared - 1.0, 0.0))  # equation 5.5
-        kept = 1 - _WEIGHT_CONSTANT / PATCH / (clean * np.sqrt(squared))  # what equation 5.4's weight leaves
+        kept = np.float32(1 - _WEIGHT_CONSTANT / PATCH / (clean * np.sqrt(squared)))  # under equation 5.4's weight
         if not kept > 0:
             return rank
         pattern = zeros(PIXELS)
         for member in range(GROUP):
-            pattern = fma(load(group, member, 0, PIXELS), work[GROUP, member], pattern)
-        pattern *= kept
+            pattern = fma(load(group, member, 0, PIXELS), work[_MIX, member], pattern)
         for member in range(GROUP):
+            amount = work[_AMOUNT, member]
             earlier = load(estimate, member, 0, PIXELS) if rank else zeros(PIXELS)
-            store(estimate, member, 0, fma(pattern, work[GROUP, member], earlier))
+            store(estimate, member, 0, fma(pattern, kept * amount, earlier))
+            store(group, member, 0, fma(pattern, -amount, load(group, member, 0, PIXELS)))
     return _MAX_RANK
 
 
 @kernel
-def _take_largest_eigenvalue(work: Image) -> float:
-    """Find it by power iteration, take it out of the Gram matrix, and leave its unit vector in the row below that."""
+def _take_largest_component(work: Image) -> float:
+    """Find the Gram matrix's largest eigenvalue by power iteration, and take its component out of the matrix.
+
+    The component's pattern is a mix of the patches, and each patch holds an amount of it. Taking out exactly that
+    amount loses nothing even if the iteration has not converged: what it missed stays for the next component.
+    """
     start, trace = 0, np.float32(0)
     for member in range(GROUP):
         trace += work[member, member]
@@ -133,21 +142,34 @@ def _take_largest_eigenvalue(work: Image) -> float:
     if trace < 1:
         return 0.0
     scale = np.float32(1) / trace  # keeps the powers in range
-    previous = current = load(work, start, 0, GROUP) * scale
+    mix = product = load(work, start, 0, GROUP) * scale
     for _ in range(_ITERATIONS):
-        store(work, GROUP, 0, current * scale)
+        mix = product
+        store(work, _MIX, 0, mix)
         even, odd = zeros(GROUP), zeros(GROUP)
         for member in range(0, GROUP, 2):
-            even = fma(load(work, member, 0, GROUP), work[GROUP, member], even)
-            odd = fma(load(work, member + 1, 0, GROUP), work[GROUP, member + 1], odd)
-        previous, current = current, even + odd
-    squares = total(current * current)
-    eigenvalue = trace * squares / total(previous * current)
-    current *= np.float32(1) / np.sqrt(squares)
-    store(work, GROUP, 0, current)
+            even = fma(load(work, member, 0, GROUP), work[_MIX, member], even)
+            odd = fma(load(work, member + 1, 0, GROUP), work[_MIX, member + 1], odd)
+        product = (even + odd) * scale
+    amounts = product * (np.float32(1) / total(mix * product))
+    store(work, _AMOUNT, 0, amounts)
     for member in range(GROUP):
-        store(work, member, 0, fma(current, -eigenvalue * work[GROUP, member], load(work, member, 0, GROUP)))
-    return float(eigenvalue)
+        store(work, member, 0, fma(product, -trace * work[_AMOUNT, member], load(work, member, 0, GROUP)))
+    return float(trace * total(product * amounts))
+
+
+@kernel
+def _roughness(work: Image) -> float:
+    """0 for a component whose amount is the same in each column, and about 1 for one whose sign flips at each.
+
+    Overlapping patches turn noise into ripples whose singular values stand out, and those would show as a comb.
+    So a rough component has to be stronger to survive.
+    """
+    steps = np.float32(0)
+    for member in range(1, GROUP):
+        steps += (work[_AMOUNT, member] - work[_AMOUNT, member - 1]) ** 2
+    amounts = load(work, _AMOUNT, 0, GROUP)
+    return float(steps / (4 * total(amounts * amounts)))
 
 
 @kernel

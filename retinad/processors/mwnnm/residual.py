@@ -24,8 +24,8 @@ _PROBE = Probe(
 _FULL_WEIGHT = 0.2  # the finding at which the whole residual is given back
 _TRUST = 0.8  # the share by which the neighbours' dissent lowers the variance that a finding must exceed
 _BROAD = (4.5, 3.6)  # the window, in cells, for faint and wide differences such as a shadow
-_BROAD_LIMIT = 2.4
-_FINE = (0.9, 0.75)  # the blur, in pixels, of what is given back
+_BROAD_LIMIT = 2.1
+_FINE = (0.9, 0.8)  # the blur, in pixels, of what is given back
 
 
 def give_back(raw: Image, estimate: Image, variance: Image, dissent: Image) -> None:

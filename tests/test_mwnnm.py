@@ -1,0 +1,308 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from scipy import ndimage
+
+import retinad
+from retinad.errors import UsageError
+from retinad.processors import load_processor
+from retinad.simulate.oct import SPECKLE_LEVEL, oct_truth, oct_volume, speckle
+
+SHAPE = (320, 448)
+CLEAN = next(oct_truth(1, *SHAPE))
+VOLUME = np.stack(list(oct_volume(5, *SHAPE)))
+TRUTH = list(oct_truth(5, *SHAPE))[2]
+
+
+def middle(frames, **settings):
+    """Restore only the middle of five frames. A missing one is None."""
+    processor = load_processor("mwnnm", settings)
+    return processor.restore([None if frame is None else processor.prepare(frame) for frame in frames])
+
+
+def alone(frame, **settings):
+    return middle([None, None, frame, None, None], **settings)
+
+
+def speckled(frames, seed=0):
+    rng = np.random.default_rng(seed)
+    return np.stack([speckle(frame, rng) for frame in frames])
+
+
+def error(image, truth):
+    return float(np.sqrt(np.mean((image - truth) ** 2)))
+
+
+def test_speckle_falls_sevenfold_and_neighbours_help():
+    assert error(middle(VOLUME), TRUTH) < SPECKLE_LEVEL / 7
+    assert error(middle(VOLUME), TRUTH) < 0.8 * error(alone(VOLUME[2]), TRUTH)
+
+
+def test_it_beats_every_gaussian_blur_of_perfectly_aligned_frames():
+    frames = speckled([CLEAN] * 5)
+    blurs = [ndimage.gaussian_filter(frames.mean(axis=0), (down, across)) for down in (0.6, 1) for across in (1, 2, 3)]
+    assert error(middle(frames), CLEAN) < 0.85 * min(error(blur, CLEAN) for blur in blurs)
+
+
+def lesions(height, width, slope=0.0):
+    """A mask of several lesions of one shape, in an evenly grey layer."""
+    mask = np.zeros(SHAPE, bool)
+    for top in range(30, 290, 50):
+        for left in range(21, 380, 75):
+            for column in range(width):
+                row = top + left % 2 + round(slope * column)
+                mask[row : row + height, left + column] = True
+    return mask
+
+
+LESIONS = {
+    "focus": (lesions(7, 7), 70, 0.75),
+    "faint focus": (lesions(8, 7), 35, 0.5),
+    "cyst": (lesions(6, 6), -60, 0.65),
+    "thin membrane": (lesions(1, 50), 80, 0.5),
+    "sloping membrane": (lesions(2, 50, 0.25), 60, 0.55),
+    "vessel shadow": (lesions(30, 3), -50, 0.6),
+    "faint wide shadow": (lesions(24, 40), -15, 0.65),
+}
+
+
+@pytest.mark.parametrize(("mask", "contrast", "least"), LESIONS.values(), ids=LESIONS)
+def test_a_lesion_stays_in_its_own_b_scan(mask, contrast, least):
+    layers = np.full(SHAPE, 120.0)
+    layers[4:10] = layers[-9:-5] = 220  # something to register by
+
+    def contrast_when_in(place):
+        restored = middle(speckled([layers + contrast * mask * (index == place) for index in range(5)]))
+        return (restored - layers)[mask].mean() / contrast
+
+    assert least < contrast_when_in(2) < 1.05
+    assert abs(contrast_when_in(1) * contrast) < 0.12 * SPECKLE_LEVEL
+
+
+@pytest.mark.parametrize("neighbours", [0, 2])
+def test_noise_alone_grows_no_lesion(neighbours):
+    restored = retinad.restore(speckled([np.full(SHAPE, 120.0)] * 5), neighbours=neighbours)
+    assert restored.std() < (3.5 if neighbours == 0 else 1.9)
+    assert (np.abs(restored - 120) > 20).mean() < 1e-4
+
+
+@pytest.mark.parametrize(("axis", "period"), [(0, 2), (0, 4), (1, 2), (1, 8), (1, 16)])
+def test_no_grid_shows(axis, period):
+    frames = speckled([CLEAN] * 5)
+    errors = [np.roll(middle(np.roll(frames, step, axis + 1)), -step, axis) - CLEAN for step in range(period)]
+    steps = [np.roll(np.abs(np.diff(one, axis=axis, append=0)), step, axis) for step, one in enumerate(errors)]
+    profile = np.mean(steps, axis=(0, 2 - axis))[32:-32]
+    phases = profile.reshape(-1, period).mean(axis=0)
+    assert np.ptp(phases) < 0.15 * phases.mean()
+
+
+def test_noise_leaves_no_patch_of_comb():
+    comb = np.outer([0.25, 0.5, 0.25], np.hanning(11)[1:-1] * (-1) ** np.arange(9) / 5)
+    for frame in retinad.restore(VOLUME):
+        assert np.abs(ndimage.correlate(frame, comb))[:, 150:300].max() < 2.5  # between the vessels' shadows
+
+
+def test_moving_neighbours_help_as_much_as_still_ones():
+    rows, columns = np.indices(SHAPE)
+    motions = [(9 + 0.03 * columns, 7), (-4 * np.sin(columns / 50), 0), (0, 0), (-20, -11), (5 - 0.02 * columns, 0)]
+    moved = [ndimage.map_coordinates(CLEAN, (rows + down, columns + side), mode="nearest") for down, side in motions]
+    assert error(middle(speckled(moved)), CLEAN) < 1.12 * error(middle(speckled([CLEAN] * 5)), CLEAN)
+
+
+STRANGERS = {
+    "blink": speckled([np.full(SHAPE, 52.0)])[0],
+    "black": np.zeros(SHAPE, np.uint8),
+    "white": np.full(SHAPE, 255, np.uint8),
+    "upside down": VOLUME[1, ::-1],
+    "all NaN": np.full(SHAPE, np.nan),
+}
+
+
+@pytest.mark.parametrize("stranger", STRANGERS.values(), ids=STRANGERS)
+def test_a_blink_or_an_unrelated_frame_has_no_weight(stranger):
+    assert np.array_equal(middle([VOLUME[0], stranger, *VOLUME[2:]]), middle([VOLUME[0], None, *VOLUME[2:]]))
+
+
+def test_a_blink_is_not_filled_in_from_its_neighbours():
+    assert np.array_equal(middle([*VOLUME[:2], STRANGERS["blink"], *VOLUME[3:]]), alone(STRANGERS["blink"]))
+
+
+def test_repeats_of_one_frame_are_not_taken_for_new_looks():
+    assert error(middle([VOLUME[2]] * 5), TRUTH) < 1.05 * error(alone(VOLUME[2]), TRUTH)
+
+
+@pytest.mark.parametrize("sigmas", [(1, 0), (1, 1)])
+def test_correlated_noise_is_removed(sigmas):
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((5, *SHAPE)), (0, *sigmas))
+    assert error(middle(CLEAN + 12 * noise / noise.std()), CLEAN) < 5.2
+
+
+def test_noise_that_grows_with_brightness_is_removed_at_every_brightness():
+    frames = CLEAN + 0.002 * CLEAN**2 * np.random.default_rng(0).standard_normal((5, *SHAPE))
+    restored = middle(frames)
+    for band in (CLEAN < 60, (CLEAN > 100) & (CLEAN < 150), CLEAN > 170):
+        assert error(restored[band], CLEAN[band]) < 0.25 * error(frames[2][band], CLEAN[band])
+
+
+@pytest.mark.parametrize("level", [1, 3, 10])
+def test_weak_noise_is_removed_without_the_detail(level):
+    frames = CLEAN + level * np.random.default_rng(0).standard_normal((5, *SHAPE))
+    assert error(middle(frames), CLEAN) < 0.3 * level
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gain", "offset"),
+    [
+        (np.uint16, 16, 0),
+        (np.uint16, 257, 0),
+        (np.int16, 100, -12000),
+        (np.int64, 2**40, 0),
+        (np.float16, 1, 0),
+        (np.float32, 1 / 255, 0),
+        (np.float32, 0.2, -90),
+        (np.float64, 1e-20, 0),
+        (np.float64, 1e30, 0),
+    ],
+)
+def test_dtype_and_scale_do_not_change_the_picture(dtype, gain, offset):
+    restored = middle((VOLUME.astype(float) * gain + offset).astype(dtype))
+    assert restored.dtype == np.float32
+    assert error((restored.astype(float) - offset) / gain, middle(VOLUME)) < 0.02
+
+
+def test_linear_input_comes_back_linear_and_unbiased():
+    intensity = 1e4 * 10 ** (CLEAN / 100)
+    restored = middle(intensity * np.random.default_rng(0).exponential(size=(5, *SHAPE)), intensity="linear")
+    assert error(np.log10(restored), np.log10(intensity)) < 0.06
+    for band in (CLEAN < 60, CLEAN > 100):
+        assert np.median(restored[band] / intensity[band]) == pytest.approx(1, abs=0.05)
+
+
+def test_blank_borders_and_saturated_areas_stay_and_do_not_spread():
+    frames = VOLUME.copy()
+    frames[2, :, :60], frames[2, 250:, 300:], frames[1, :40], frames[3, :, -50:] = 0, 255, 0, 0
+    restored = middle(frames)
+    assert not restored[:, :60].any()
+    assert (restored[250:, 300:] == 255).all()
+    assert error(restored[:245, 62:], TRUTH[:245, 62:]) < 1.12 * error(middle(VOLUME)[:245, 62:], TRUTH[:245, 62:])
+    assert restored[:80, 60:64].mean() == pytest.approx(TRUTH[:80, 60:64].mean(), abs=4)
+
+
+def test_nan_and_infinity_stay_local():
+    frames = VOLUME.astype(np.float32)
+    frames[np.random.default_rng(0).random(frames.shape) < 0.01] = np.nan
+    frames[2, 100], frames[1, :, 77], frames[2, 270:, :50] = np.inf, -np.inf, np.nan
+    restored = middle(frames)
+    assert np.isfinite(restored).all()
+    assert error(restored[:260], TRUTH[:260]) < 1.06 * error(middle(VOLUME)[:260], TRUTH[:260])
+
+
+@pytest.mark.parametrize("place", [1, 2])
+def test_a_hot_pixel_costs_no_more_than_the_neighbours(place):
+    frames = VOLUME.astype(np.float32)
+    frames[place, 300, 20] = 1e6
+    assert error(middle(frames)[:260], TRUTH[:260]) < 1.05 * error(alone(VOLUME[2])[:260], TRUTH[:260])
+
+
+@given(
+    arrays.arrays(
+        st.sampled_from([np.uint8, np.int8, np.uint16, np.int64, np.float16, np.float32, np.float64]),
+        st.tuples(st.integers(1, 4), st.integers(1, 40), st.integers(1, 70)),
+    ),
+    st.sampled_from(["log", "linear"]),
+)
+@pytest.mark.filterwarnings("error")
+def test_any_array_gives_finite_pixels(frames, intensity):
+    restored = retinad.restore(frames, axes="zyx", intensity=intensity, threads=1)
+    assert restored.shape == frames.shape
+    assert np.isfinite(restored).all()
+
+
+@given(st.integers(1, 3), st.integers(1, 50), st.integers(1, 90))
+def test_noise_of_any_size_stays_within_each_frames_range(count, rows, columns):
+    frames = np.random.default_rng(0).integers(0, 256, (count, rows, columns), np.uint8)
+    for restored, frame in zip(retinad.restore(frames, axes="zyx", threads=1), frames, strict=True):
+        assert frame.min() <= restored.min() <= restored.max() <= frame.max()
+
+
+@pytest.mark.parametrize("intensity", ["log", "linear"])
+@pytest.mark.parametrize("value", [0, 7, 65535])
+def test_constant_frames_stay_constant(value, intensity):
+    restored = retinad.restore(np.full((3, 30, 50), value, np.uint16), intensity=intensity)
+    np.testing.assert_allclose(restored, value, rtol=1e-6, atol=1e-6)
+
+
+def test_an_output_depends_only_on_its_window():
+    expected = middle(VOLUME)
+    kept = expected.copy()
+    middle(255 - VOLUME)  # leaves other values in the scratch memory
+    assert np.array_equal(expected, kept)
+    assert np.array_equal(middle(VOLUME), expected)
+    assert np.array_equal(retinad.restore([VOLUME[4], *VOLUME, VOLUME[0]], threads=3)[3], expected)
+
+
+def test_the_input_is_not_written_to():
+    frames = VOLUME.astype(np.float32)
+    middle(frames)
+    assert np.array_equal(frames, VOLUME)
+
+
+def test_freshly_compiled_kernels_give_the_same_bits_and_warm_up_reaches_them_all(tmp_path):
+    script = """
+import sys, numpy as np, retinad
+from numba.core import event
+from retinad.processors import load_processor
+load_processor("mwnnm", {}).warm_up()
+frames = np.load("frames.npy")
+with event.install_recorder("numba:compile") as compiled:
+    np.save(sys.argv[1], retinad.restore(frames))
+    retinad.restore(frames.astype(float), intensity="linear", upsample=2, noise_level=3)
+assert not compiled.buffer
+"""
+    np.save(tmp_path / "frames.npy", VOLUME)
+    for run in ("fresh", "cached"):
+        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        subprocess.run([sys.executable, "-c", script, run], cwd=tmp_path, env=environment, check=True)
+        assert np.array_equal(np.load(tmp_path / f"{run}.npy"), retinad.restore(VOLUME))
+
+
+def test_the_gauge_reads_the_noise_in_the_inputs_units():
+    processor = load_processor("mwnnm", {})
+    frame = 16 * speckled([np.full(SHAPE, 120.0)])[0].astype(np.uint16)
+    assert processor.gauges(processor.prepare(frame)) == {"noise_level": pytest.approx(16 * SPECKLE_LEVEL, rel=0.04)}
+
+
+def test_a_lower_noise_level_removes_less():
+    left = [error(middle(VOLUME, noise_level=level), VOLUME[2]) for level in (5, 15, 30)]
+    assert left == sorted(left)
+    assert left[0] < 0.7 * left[2]
+
+
+@pytest.mark.parametrize(("upsample", "factors"), [(2, (1, 2)), (4, (1, 4)), ([2, 2], (2, 2))])
+def test_upsampling_keeps_the_samples_in_place_and_beats_repeating_them(upsample, factors):
+    sparse = VOLUME[:, :: factors[0], :: factors[1]]
+    restored, plain = retinad.restore(sparse, upsample=upsample)[2], middle(sparse)
+    assert np.array_equal(restored[:: factors[0], :: factors[1]], plain)
+    assert error(restored, TRUTH) < error(plain.repeat(factors[0], axis=0).repeat(factors[1], axis=1), TRUTH)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"upsample": 0}, {"upsample": (2, 2, 2)}, {"neighbours": -1}, {"noise_level": 0}, {"preset": "slow"}]
+)
+def test_wrong_settings_are_refused_by_name(settings):
+    with pytest.raises(UsageError, match=next(iter(settings))):
+        load_processor("mwnnm", settings)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_the_thesis_preset_despeckles(factor):
+    clean = CLEAN[130:178, 60:108]
+    frames = speckled([clean] * 2)[:, :, ::factor]
+    restored = middle([None, *frames, None, None], preset="thesis", noise_level=40, upsample=factor)
+    assert error(restored, clean) < SPECKLE_LEVEL / (2.7 if factor == 1 else 2.3)

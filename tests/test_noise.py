@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from retinad.processors.filters import blur, blurred_variance, enlarge, gaussian, halve
+from retinad.processors.noise import FLOOR, estimate_noise, measure_correlation
+from retinad.simulate.oct import oct_truth
+
+
+def white(shape=(256, 512), seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+@pytest.mark.parametrize("level", [0.01, 0.03, 0.12])
+def test_layers_do_not_pass_for_noise(level):
+    image = next(oct_truth(1, 448, 896)) / 256 + level * white((448, 896))
+    assert estimate_noise(image).typical ** 0.5 == pytest.approx(level, rel=0.06)
+    assert measure_correlation(image).smooth < 1.5
+
+
+def test_the_level_follows_the_brightness():
+    brightness = np.linspace(0.2, 0.8, 256, dtype=np.float32)[:, None].repeat(512, axis=1)
+    noise = estimate_noise(brightness + 0.1 * brightness * white())
+    levels = np.sqrt(noise.at(brightness, 1, np.empty_like(brightness)))
+    np.testing.assert_allclose(levels[20:-20], 0.1 * brightness[20:-20], rtol=0.08)
+
+
+@pytest.mark.parametrize("sigmas", [(0, 0), (0.6, 0), (1, 0), (0, 1), (1, 1), (1.5, 1.5)])
+def test_correlated_noise_is_rated_by_what_smoothing_leaves_of_it(sigmas):
+    noise = 0.1 * ndimage.gaussian_filter(white(), sigmas)
+    left = blur(noise, (2.5, 2.5), np.empty_like(noise)).var()
+    predicted = estimate_noise(noise).typical * measure_correlation(noise).smooth * blurred_variance((2.5, 2.5))
+    assert (predicted / left) ** 0.5 == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("sigmas", [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_a_pixels_level_allows_for_correlation(sigmas):
+    noise = 0.1 * ndimage.gaussian_filter(white(), sigmas)
+    level = (estimate_noise(noise).typical * measure_correlation(noise).pixel) ** 0.5
+    assert level == pytest.approx(noise.std(), rel=0.15)
+
+
+def test_blank_areas_are_left_out():
+    image = 0.5 + 0.05 * white()
+    assert not estimate_noise(image).has_blanks
+    image[:100], image[200:] = 0, 1
+    noise = estimate_noise(image)
+    assert noise.has_blanks
+    assert noise.typical**0.5 == pytest.approx(0.05, rel=0.05)
+
+
+def test_a_constant_image_has_no_noise():
+    image = np.full((32, 64), 0.3, np.float32)
+    assert (estimate_noise(image).typical, *measure_correlation(image)) == (FLOOR, 1, 1)
+
+
+def test_the_expected_share_of_an_average_is_divided_out():
+    share = np.ones((128, 256), np.float32)
+    share[:, 64:] = 0.2
+    image = 0.1 * white() * np.sqrt(share).repeat(2, axis=0).repeat(2, axis=1)
+    assert estimate_noise(image, share).typical ** 0.5 == pytest.approx(0.1, rel=0.03)
+
+
+@given(st.integers(1, 40), st.integers(1, 200), st.tuples(*[st.sampled_from([0, 0.7, 2, 8])] * 2))
+def test_blur_equals_scipys(rows, columns, sigmas):
+    expected = image = white((rows, columns))
+    for axis, sigma in enumerate(sigmas):
+        expected = ndimage.correlate1d(expected, gaussian(sigma), axis, mode="nearest")
+    np.testing.assert_allclose(blur(image, sigmas, np.empty_like(image)), expected, atol=1e-5)
+
+
+@given(st.integers(1, 10), st.integers(8, 40))
+def test_halve_averages_cells(rows, columns):
+    image = white((2 * rows, 2 * columns))
+    np.testing.assert_allclose(halve(image, "test"), image.reshape(rows, 2, columns, 2).mean(axis=(1, 3)), atol=1e-6)
+
+
+@given(st.integers(1, 4), st.integers(1, 4))
+def test_enlarge_is_exact_for_a_parabola(down, across):
+    def surface(rows, columns):
+        return 0.01 * rows**2 + 0.1 * columns
+
+    enlarged = enlarge(surface(*np.indices((12, 14))).astype(np.float32), np.s_[2:10, 3:11], (down, across))
+    rows, columns = np.indices((8 * down, 8 * across))
+    np.testing.assert_allclose(enlarged, surface(2 + rows / down, 3 + columns / across), atol=1e-5)
