@@ -10,13 +10,15 @@ from retinad.processors.base import Image
 from retinad.processors.filters import halve
 from retinad.processors.vectors import fma, kernel, load, total, zeros
 
-TILE = (4, 16)  # rows and columns
+_ROWS = 4  # of a tile, which is 16 columns wide
 _LAG = 2  # far enough apart for the noise of two pixels to be nearly independent
 _MEDIAN_TO_MEAN = 1.03  # of a tile's variance, in Gaussian noise
 _BANDS = 8
 _MIN_TILES = 8  # in a band of brightness, for its median to be trusted
 _QUIET = 0.2  # the share of the tiles that are taken to hold only noise
 _STEPS = 64
+_STEP_BANDS = np.linspace(-0.5, _BANDS - 0.5, _STEPS)
+_WHOLE = np.ones((1, 1), np.float32)
 _MAX_CORRELATION = 256.0
 FLOOR = 1e-15  # the variance of a frame without noise, for pixels no larger than 1
 
@@ -38,34 +40,29 @@ class Noise:
         return out
 
 
-def estimate_noise(image: Image, share: Image | None = None) -> Noise:
-    """Take the median variance of the tiles in each band of brightness. Pixels are no larger than 1.
-
-    Blank tiles, such as a filled border or a saturated area, are left out. `share` is for an average of frames: it
-    says, for each 2x2 cell, how much of one frame's variance is expected to be left, and is divided out.
-    """
-    brightness, variance = _measure_tiles(image, _LAG)
-    if share is not None:
-        variance /= share[1 :: TILE[0] // 2, 4 :: TILE[1] // 2][: variance.shape[0], : variance.shape[1]]
-    noisy = variance > FLOOR
-    if not noisy.any():
-        return Noise(np.full(_STEPS, FLOOR, np.float32), 0.0, 1.0, FLOOR, has_blanks=True)
-    brightness, variance = brightness[noisy], variance[noisy] * _MEDIAN_TO_MEAN
-    darkest = _quantile(brightness, 0.005)
-    brightest = max(_quantile(brightness, 0.995), darkest + 1e-7)
-    bands = np.clip((brightness - darkest) * (_BANDS / (brightest - darkest)), 0, _BANDS - 1).astype(np.uint8)
-    counts = np.bincount(bands)
-    trusted = np.flatnonzero(counts >= min(_MIN_TILES, counts.max()))
-    medians = [_quantile(variance[bands == band], 0.5) for band in trusted]
-    curve = np.interp(np.linspace(0, _BANDS, _STEPS), trusted + 0.5, medians).astype(np.float32)
-    return Noise(curve, darkest, brightest, _quantile(variance, 0.5), has_blanks=not noisy.all())
-
-
 class Correlation(NamedTuple):
     """Factors for the variances of `Noise`, which are too low where nearby pixels share their noise."""
 
     pixel: float  # gives the variance of one pixel
     smooth: float  # gives the variance of the white noise of which a smoothing filter would leave as much
+
+
+def estimate_noise(image: Image, share: Image = _WHOLE) -> Noise:
+    """Take the median variance of the tiles in each band of brightness. Pixels are no larger than 1.
+
+    Blank tiles, such as a filled border or a saturated area, are left out. `share` is for an average of frames: it
+    says, for each 2x2 cell, how much of one frame's variance is expected to be left, and is divided out.
+    """
+    brightness, variance, blanks = _measure_tiles(image, _LAG, share)
+    if not len(variance):
+        return Noise(np.full(_STEPS, FLOOR, np.float32), 0.0, 1.0, FLOOR, has_blanks=True)
+    darkest = _quantile(brightness, 0.005)
+    brightest = max(_quantile(brightness, 0.995), darkest + 1e-7)
+    medians = _band_medians(brightness, variance, darkest, brightest)
+    (trusted,) = medians.nonzero()
+    typical = _quantile(variance, 0.5)
+    curve = np.interp(_STEP_BANDS, trusted, medians[trusted]) if len(trusted) else np.full(_STEPS, typical)
+    return Noise(curve.astype(np.float32), darkest, brightest, typical, has_blanks=blanks > 0)
 
 
 def measure_correlation(image: Image) -> Correlation:
@@ -77,8 +74,7 @@ def measure_correlation(image: Image) -> Correlation:
     cells = halve(image, "noise cells")
     quiet = []
     for level, lag in ((image, _LAG), (image, 2 * _LAG), (cells, _LAG), (halve(cells, "noise blocks"), _LAG)):
-        variance = _measure_tiles(level, lag)[1]
-        variance = variance[variance > FLOOR]
+        variance = _measure_tiles(level, lag, _WHOLE)[1]
         if len(variance) < _MIN_TILES // 2:
             return Correlation(1, 1)
         quiet.append(_quantile(variance, _QUIET) * image.size / level.size)
@@ -87,35 +83,64 @@ def measure_correlation(image: Image) -> Correlation:
     return Correlation(min(max(wide / near, 1), smooth), smooth)
 
 
-def _quantile(values: Image, share: float) -> float:
-    rank = int(share * len(values))
-    return float(np.partition(values, rank)[rank])
+@kernel
+def _measure_tiles(image: Image, lag: int, share: Image) -> tuple[Image, Image, int]:
+    """The brightness and the variance of each tile that is not blank, and the number that are.
 
-
-def _measure_tiles(image: Image, lag: int) -> tuple[Image, Image]:
-    tiles = max(image.shape[0] - lag, 0) // TILE[0], max(image.shape[1] - 2 * lag, 0) // TILE[1]
-    brightness, variance = np.empty((2, *tiles), np.float32)
-    _mixed_differences(image, lag, brightness, variance)
-    return brightness, variance
+    The variance is that of a first difference down of second differences across, which layers barely reach.
+    """
+    tops, lefts = range(0, len(image) - lag - _ROWS + 1, _ROWS), range(0, image.shape[1] - 2 * lag - 15, 16)
+    tiles, count = np.empty((2, len(tops) * len(lefts)), np.float32), 0
+    for top in tops:
+        for left in lefts:
+            sums, squares = zeros(16), zeros(16)
+            for row in range(top, top + _ROWS):
+                mixed = zeros(16)
+                for line in (row, row + lag):
+                    middle = load(image, line, left + lag, 16)
+                    mixed = fma(middle, -2, load(image, line, left, 16) + load(image, line, left + 2 * lag, 16)) - mixed
+                    sums += middle
+                squares = fma(mixed, mixed, squares)
+            expected = share[top // 2 + 1, left // 2 + 4] if share.size > 1 else share[0, 0]
+            tiles[0, count] = total(sums * (1 / (2 * _ROWS * 16)))
+            tiles[1, count] = total(squares * (_MEDIAN_TO_MEAN / (12 * _ROWS * 16))) / expected
+            count += tiles[1, count] > FLOOR
+    return tiles[0, :count], tiles[1, :count], tiles.shape[1] - count
 
 
 @kernel
-def _mixed_differences(image: Image, lag: int, brightness: Image, variance: Image) -> None:
-    """Measure each tile by a first difference down of second differences across, which layers barely reach."""
-    for tile_row in range(variance.shape[0]):
-        for tile_column in range(variance.shape[1]):
-            column = tile_column * TILE[1]
-            sums, squares = zeros(16), zeros(16)
-            for row in range(tile_row * TILE[0], (tile_row + 1) * TILE[0]):
-                mixed = zeros(16)
-                for line in (row, row + lag):
-                    middle = load(image, line, column + lag, 16)
-                    sides = load(image, line, column, 16) + load(image, line, column + 2 * lag, 16)
-                    mixed = fma(middle, -2, sides) - mixed
-                    sums += middle
-                squares = fma(mixed, mixed, squares)
-            brightness[tile_row, tile_column] = total(sums) / (2 * TILE[0] * TILE[1])
-            variance[tile_row, tile_column] = total(squares) / (12 * TILE[0] * TILE[1])
+def _band_medians(brightness: Image, variance: Image, darkest: float, brightest: float) -> Image:
+    """The median variance in each band, or 0 where it has too few tiles."""
+    bands, counts = np.empty((_BANDS, len(variance)), np.float32), np.zeros(_BANDS, np.int64)
+    for tile in range(len(variance)):
+        band = int(min(max((brightness[tile] - darkest) / (brightest - darkest) * _BANDS, 0.0), _BANDS - 1.0))
+        bands[band, counts[band]] = variance[tile]
+        counts[band] += 1
+    medians = np.zeros(_BANDS, np.float32)
+    for band in range(_BANDS):
+        if counts[band] >= _MIN_TILES:
+            medians[band] = _quantile(bands[band, : counts[band]], 0.5)
+    return medians
+
+
+@kernel
+def _quantile(values: Image, share: float) -> float:
+    """Quickselect, without branches on the values. `np.partition` is as quick, but many small calls hold the GIL."""
+    rank, count = int(share * len(values)), len(values)
+    lower, higher = np.empty(count, np.float32), np.empty(count, np.float32)
+    while True:
+        pivot, below, above = values[count * 3 // 8], 0, 0
+        for index in range(count):
+            value = values[index]
+            lower[below] = higher[above] = value
+            below += value < pivot
+            above += value > pivot
+        if rank < below:
+            values, count = lower, below
+        elif rank >= count - above:
+            values, count, rank = higher, above, rank - (count - above)
+        else:
+            return float(pivot)
 
 
 @kernel

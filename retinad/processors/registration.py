@@ -1,7 +1,7 @@
 """Register B-scans: one lateral shift for the frame, and an axial shift that varies along it."""
 
+import math
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +10,17 @@ from retinad.processors.base import Image
 from retinad.processors.filters import convolve, gaussian
 from retinad.processors.vectors import fma, kernel, load, store, total, where_less, zeros
 
+Floats = NDArray[np.float64]
+
 STRIP = 16  # columns that are averaged into one depth profile; images are a whole number of strips wide
 OUTSIDE = 1e9  # stands for a pixel that a frame does not have
 _MAX_AXIAL = 128
 _MAX_LATERAL = 64
 _MAX_STEP = 5  # rows between one strip's shift and the next
 _LANES = 64
+_FINE, _COARSE = (np.exp(-0.5 * (np.arange(-3 * sigma, 3 * sigma + 1) / sigma) ** 2) for sigma in (1, 12))  # by strip
+_BAND_PASS = np.pad(gaussian(1), (len(gaussian(8)) - len(gaussian(1))) // 2) - gaussian(8)
+_BAND_PASS_VARIANCE = float(np.square(_BAND_PASS).sum())
 _BEND = 0.03  # the cost of a step of one row, in shares of a strip's best score
 _JITTER = 0.8  # rows by which speckle and changing anatomy, rather than motion, move a strip's best shift
 _LATERAL_LEAD = 8.0  # what a lateral shift must gain over none, in standard errors of a white profile's score
@@ -28,7 +33,7 @@ class Landmarks:
     image: Image
     layers: Image  # a band-passed depth profile for each strip
     power: float  # the mean square of `layers`
-    shadows: Image  # the band-passed mean of each A-scan, which axial motion does not change
+    shadows: Image  # the band-passed mean of each A-scan, which axial motion does not change; variance 1
 
 
 @dataclass(frozen=True)
@@ -41,19 +46,17 @@ class Motion:
 
 
 def find_landmarks(image: Image) -> Landmarks:
-    layers = _layers(image, 0)
-    return Landmarks(image, layers, float(np.square(layers).mean()), _band_pass(image.mean(axis=0)[None])[0])
+    layers, shadows = _layers(image, 0), _band_pass(image.sum(axis=0, keepdims=True))[0]
+    return Landmarks(image, layers, _mean_square(layers), shadows / math.sqrt(_mean_square(shadows) + 1e-30))
 
 
 def register(target: Landmarks, other: Landmarks) -> Motion:
     """Let the shadows propose a lateral shift, and take it if the layers then align better than without it."""
     motion = _align_layers(target.layers, other.layers, 0)
     reach = min(_MAX_LATERAL, len(target.shadows) // 4)
-    middle = target.shadows[reach:-reach]
-    scores = np.correlate(other.shadows, middle)
+    scores = np.correlate(other.shadows, target.shadows[reach:-reach])
     lateral = int(scores.argmax()) - reach
-    chance = np.linalg.norm(middle) * other.shadows.std()
-    if scores.max() - scores[reach] <= _LATERAL_LEAD * chance:
+    if scores[reach + lateral] - scores[reach] <= _LATERAL_LEAD * math.sqrt(len(target.shadows) - 2 * reach):
         return motion
     shifted = _align_layers(target.layers, _layers(other.image, lateral), lateral)
     return max(motion, shifted, key=lambda candidate: candidate.covariance)
@@ -64,7 +67,7 @@ def similarity(target: Landmarks, other: Landmarks, motion: Motion, gain: float,
 
     `gain` brings the other frame to the target's units, which are those of `noise_variance`.
     """
-    noise = 2 * noise_variance / STRIP * float(np.square(_band_pass_taps()).sum())
+    noise = 2 * noise_variance / STRIP * _BAND_PASS_VARIANCE
     power = target.power + gain**2 * other.power
     return 1 - (power - 2 * gain * motion.covariance - noise) / max(power - noise, 2 * noise)
 
@@ -78,15 +81,13 @@ def subtract_aligned(other: Image, motion: Motion, gain: float, target: Image, o
     return out
 
 
-@cache
-def _band_pass_taps() -> Image:
-    fine, coarse = gaussian(1), gaussian(8)
-    return np.pad(fine, (len(coarse) - len(fine)) // 2) - coarse
+def _mean_square(values: Image) -> float:
+    return float(np.square(values).sum()) / values.size
 
 
 def _band_pass(profiles: Image) -> Image:
     out = np.empty_like(profiles)
-    convolve(profiles, gaussian(0), _band_pass_taps(), out)
+    convolve(profiles, gaussian(0), _BAND_PASS, out)
     return out
 
 
@@ -97,30 +98,8 @@ def _layers(image: Image, lateral: int) -> Image:
 
 
 def _align_layers(target: Image, other: Image, lateral: int) -> Motion:
-    strips, rows = target.shape
-    reach = min(_MAX_AXIAL, -(-rows // 128) * 32)  # a quarter of the depth, in whole vectors
-    padded = np.zeros((strips, rows + 2 * reach), np.float32)
-    padded[:, reach:-reach] = other
-    scores = np.empty((strips, 2 * reach), np.float32)
-    _correlate(target, padded, scores)
-    path = np.empty(strips, np.int64)
-    _best_path(scores, np.float32(_BEND * max(scores.max(axis=1).mean(), 1e-30)), path)
-    covariance = float(scores[np.arange(strips), path].mean()) / (rows // 2)
-    fine, coarse = (_smoother(strips, sigma) @ (path - reach) for sigma in (1, 12))
-    ripple = fine - coarse
-    smooth = coarse + ripple * max(1 - _JITTER**2 / (np.mean(ripple**2) + 1e-9), 0)  # Wiener's gain
-    axial = np.interp((np.arange(strips * STRIP) + 0.5) / STRIP - 0.5, np.arange(strips), smooth)
-    return Motion(np.rint(axial).astype(np.int64), lateral, covariance)
-
-
-@cache
-def _smoother(strips: int, sigma: float) -> NDArray[np.float64]:
-    """The matrix that fits a line around each strip with Gaussian weights, so that a tilt passes unchanged."""
-    offsets = np.arange(strips) - np.arange(strips)[:, None]
-    weights = np.exp(-0.5 * (offsets / sigma) ** 2)
-    first, second = ((weights * offsets**power).sum(axis=1, keepdims=True) for power in (1, 2))
-    fit = weights * (second - offsets * first)
-    return np.asarray(fit / fit.sum(axis=1, keepdims=True))
+    axial = np.empty(len(target) * STRIP, np.int64)
+    return Motion(axial, lateral, _find_shifts(target, other, axial))
 
 
 @kernel
@@ -132,18 +111,54 @@ def _average_strips(image: Image, lateral: int, profiles: Image) -> None:
 
 
 @kernel
-def _correlate(target: Image, padded: Image, scores: Image) -> None:
-    for strip in range(len(target)):
-        for shift in range(0, scores.shape[1], _LANES):
-            sums = zeros(_LANES)
-            for row in range(0, target.shape[1], 2):  # the profiles are smooth, so every second row tells
-                sums = fma(load(padded, strip, row + shift, _LANES), target[strip, row], sums)
-            store(scores, strip, shift, sums)
+def _find_shifts(target: Image, other: Image, axial: NDArray[np.int64]) -> float:
+    """Write the shift of each column, and return the covariance of the profiles at their best shifts."""
+    strips, rows = target.shape
+    reach = min(_MAX_AXIAL, -(-rows // 128) * 32)  # a quarter of the depth, in whole vectors
+    scores, path = np.empty((strips, 2 * reach), np.float32), np.empty(strips, np.float64)
+    peak = _correlate(target, other, scores)
+    score = _best_path(scores, np.float32(_BEND * max(peak, 1e-30)), path)
+    _smooth_path(path)
+    for column in range(len(axial)):
+        place = min(max((column + 0.5) / STRIP - 0.5, 0.0), strips - 1.0)
+        strip = min(int(place), strips - 2)
+        axial[column] = round(path[strip] + (place - strip) * (path[strip + 1] - path[strip]))
+    return float(score / (strips * (rows // 2)))
 
 
 @kernel
-def _best_path(scores: Image, bend: np.float32, path: NDArray[np.int64]) -> None:
-    """Choose a shift for each strip, for the highest total score less `bend` times each squared step (Viterbi)."""
+def _correlate(target: Image, other: Image, scores: Image) -> float:
+    """Score each strip at each shift, of which the middle one is 0. Return the mean of the strips' best scores."""
+    strips, rows = target.shape
+    shifts = scores.shape[1]
+    padded, peaks = np.zeros((1, rows + shifts), np.float32), 0.0
+    for strip in range(strips):
+        for row in range(rows):
+            padded[0, shifts // 2 + row] = other[strip, row]
+        for shift in range(0, shifts, _LANES):
+            sums = zeros(_LANES)
+            for row in range(0, rows, 2):  # the profiles are smooth, so every second row tells
+                sums = fma(load(padded, 0, row + shift, _LANES), target[strip, row], sums)
+            store(scores, strip, shift, sums)
+        peaks += scores[strip, _highest(scores[strip])]
+    return float(peaks / strips)
+
+
+@kernel
+def _highest(values: Image) -> int:
+    best = 0
+    for index in range(len(values)):
+        if values[index] > values[best]:
+            best = index
+    return best
+
+
+@kernel
+def _best_path(scores: Image, bend: np.float32, path: Floats) -> float:
+    """Choose a shift for each strip, for the highest total score less `bend` times each squared step (Viterbi).
+
+    Return the total score alone.
+    """
     strips, shifts = scores.shape
     best = np.full((strips + 1, shifts + 2 * _MAX_STEP), -np.inf, np.float32)
     steps = np.empty((strips, shifts), np.float32)
@@ -158,13 +173,36 @@ def _best_path(scores: Image, bend: np.float32, path: NDArray[np.int64]) -> None
                 highest = where_less(highest, candidate, candidate, highest)
             store(best, strip + 1, _MAX_STEP + shift, highest + load(scores, strip, shift, 16))
             store(steps, strip, shift, chosen)
-    last = 0
-    for shift in range(shifts):
-        if best[strips, _MAX_STEP + shift] > best[strips, _MAX_STEP + last]:
-            last = shift
+    shift, score = _highest(best[strips]) - _MAX_STEP, 0.0
     for strip in range(strips - 1, -1, -1):
-        path[strip] = last
-        last += int(steps[strip, last])
+        path[strip] = shift - shifts // 2
+        score += scores[strip, shift]
+        shift += int(steps[strip, shift])
+    return score
+
+
+@kernel
+def _smooth_path(path: Floats) -> None:
+    """Keep the path's coarse trend, and as much of its ripple as stands out from the jitter (Wiener's gain)."""
+    fine, trend, power = _fit_lines(path, _FINE), _fit_lines(path, _COARSE), 1e-9
+    for strip in range(len(path)):
+        power += (fine[strip] - trend[strip]) ** 2 / len(path)
+    for strip in range(len(path)):
+        path[strip] = trend[strip] + (fine[strip] - trend[strip]) * max(1 - _JITTER**2 / power, 0.0)
+
+
+@kernel
+def _fit_lines(path: Floats, weights: Floats) -> Floats:
+    """Smooth by fitting a weighted line around each strip, so that a tilt passes unchanged even at the ends."""
+    fitted, reach = np.empty(len(path)), len(weights) // 2
+    for strip in range(len(path)):
+        mass = first = second = level = tilt = 0.0
+        for offset in range(max(-reach, -strip), min(reach + 1, len(path) - strip)):
+            weight, value = weights[reach + offset], path[strip + offset]
+            mass, first, second = mass + weight, first + weight * offset, second + weight * offset**2
+            level, tilt = level + weight * value, tilt + weight * offset * value
+        fitted[strip] = (second * level - first * tilt) / (mass * second - first**2)
+    return fitted
 
 
 @kernel
