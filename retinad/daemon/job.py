@@ -95,17 +95,17 @@ class Job:
     def next_index(self) -> int | None:
         return next((index for index in self.due if index not in self.running), None)
 
-    def start(self, index: int) -> Task:
+    def start(self, number: int, index: int) -> Task:
         """What the window lacks is on disk before its output is, so a kill cannot hide that it is stale."""
         absent = [other for other in self._around(index) if other not in self.present]
         self._without = self._without.union(absent)
-        result = self._save(complete=False)
+        result = self.result if self.result and not absent and not self.info.complete else self._save(complete=False)
         self.running[index] = self.due.pop(index)
         raw, recipe = self.raw, self.info.recipe
         header = {"msg": self.folder.name, "run": self.folder.name, "scan": raw.scan or self.folder.name}
         described = {"index": index, "count": raw.count, "modality": raw.modality, "processor": recipe.processor}
         window = window_of(index, recipe.neighbours, set(filter(self._usable, self._around(index))))
-        return Task(result, recipe, index, window, header | described)
+        return Task(number, result, recipe, index, window, not self.due, header | described)
 
     def put_back(self, index: int) -> None:
         arrived = self.running.pop(index)

@@ -1,5 +1,6 @@
 """Hand the backlog to the restoring process, the shortest first, so that a live stream stays live."""
 
+import itertools
 import logging
 import queue
 import threading
@@ -25,6 +26,7 @@ from retinad.recipe import Recipe
 log = logging.getLogger("retinad")
 
 SWEEP_S = 0.2
+DISK_CHECK_S = 0.05
 RETRY_S = 1.0
 STOP_PATIENCE_S = 3.0
 
@@ -39,11 +41,12 @@ class Scheduler:
         self._events: queue.SimpleQueue[Recorded | Reply | RetinadError | None] = queue.SimpleQueue()
         self._jobs: dict[Path, Job] = {}
         self._unopened: dict[Path, Recorded] = {}  # scans set aside until their store can be used
-        self._running: list[Task] = []
+        self._running: dict[int, Task] = {}
+        self._numbers = itertools.count()
         self._suspects: set[tuple[Path, int]] = set()  # were running when the process died, so each runs alone
-        self._slots = thread_count(config.restore.threads) + 1  # one more than the cores, for the time spent writing
+        self._slots = thread_count(config.restore.threads) + 2  # more than the cores, for the time spent writing
         self._ready = False
-        self._resume_at = 0.0
+        self._resume_at = self._room_until = 0.0
         self._restart_at: float | None = None
         self._stopping = threading.Event()
         self._worker = self._start_worker()
@@ -110,8 +113,7 @@ class Scheduler:
                 self._health.report("worker", f"restoration cannot start again: {event}", again=True)
                 self._worker.kill()
             case _:
-                self._running.remove(event.task)
-                self._note_outcome(event)
+                self._note_outcome(self._running.pop(event.task), event)
 
     def _note_frames(self, recorded: Recorded) -> None:
         folder, info = recorded.folder, recorded.info
@@ -127,7 +129,7 @@ class Scheduler:
 
     def _open(self, recorded: Recorded) -> None:
         folder, info = recorded.folder, recorded.info
-        if info.recipe and not any(task.result.parent == folder for task in self._running):
+        if info.recipe and not any(task.result.parent == folder for task in self._running.values()):
             with self._using_store(folder):
                 self._jobs[folder] = job = Job(folder, info, info.recipe, recorded.arrived)
                 del self._unopened[folder]
@@ -147,7 +149,7 @@ class Scheduler:
         self._ready = False
         self._metrics.worker_restarts.inc()
         self._health.report("worker", f"the restoring process is being restarted, because {cause}")
-        running, self._running = self._running, []
+        running, self._running = list(self._running.values()), {}
         for task in running:
             suspect = (task.result, task.index)
             if job := self._jobs.get(task.result.parent):
@@ -157,14 +159,13 @@ class Scheduler:
                     self._strike(job, culprit, f"the restoring process died: {cause}")
                 self._suspects.add(suspect)
 
-    def _note_outcome(self, outcome: Done | Failed | DiskFailed | RecipeGone) -> None:
-        task = outcome.task
+    def _note_outcome(self, task: Task, outcome: Done | Failed | DiskFailed | RecipeGone) -> None:
         self._suspects.discard((task.result, task.index))
         job = self._jobs.get(task.result.parent)
         if job is None:
             return
         if isinstance(outcome, Done):
-            self._note_done(job, outcome)
+            self._note_done(job, task, outcome)
         else:
             job.put_back(task.index)
         if isinstance(outcome, Failed):
@@ -176,8 +177,8 @@ class Scheduler:
         if not job.backlog and job.folder in self._jobs:
             self._advance(job)
 
-    def _note_done(self, job: Job, done: Done) -> None:
-        index, route = done.task.index, job.raw.modality
+    def _note_done(self, job: Job, task: Task, done: Done) -> None:
+        index, route = task.index, job.raw.modality
         arrived = job.running.pop(index)
         self._metrics.restore_seconds.labels(route).observe(done.seconds)
         for name, value in done.gauges.items():
@@ -186,7 +187,7 @@ class Scheduler:
             job.restored.add(index)
             self._metrics.restored.labels(route).inc()
             self._metrics.latency.labels(route).observe(max(0.0, time.time() - arrived))
-        self._activity.note_restored(done.task.result, index, len(job.restored))
+        self._activity.note_restored(task.result, index, len(job.restored))
 
     def _strike(self, job: Job, index: int, cause: str) -> None:
         if job.strike(index, cause):
@@ -232,6 +233,9 @@ class Scheduler:
         self._resume_at = time.monotonic() + RETRY_S
         self._drop(folder)
 
+    def _has_room(self) -> bool:
+        return time.monotonic() < self._room_until or self._check_disk()
+
     def _check_disk(self) -> bool:
         problem = None
         try:
@@ -240,6 +244,7 @@ class Scheduler:
             problem = f"restoration is paused, because {cause_of(error)}"
         self._health.report(RESTORATION, problem)
         self._metrics.restoration_paused.set(problem is not None)
+        self._room_until = 0.0 if problem else time.monotonic() + DISK_CHECK_S
         return problem is None
 
     def _advance(self, job: Job) -> None:
@@ -261,15 +266,16 @@ class Scheduler:
         self._suspects = {
             (result, index)
             for result, index in self._suspects
-            if (job := self._jobs.get(result.parent)) and (index in job.due or index in job.running)
+            if (owner := self._jobs.get(result.parent)) and (index in owner.due or index in owner.running)
         }
 
     def _dispatch(self) -> None:
-        while self._ready and (choice := self._choose()) and self._check_disk():
+        while self._ready and (choice := self._choose()) and self._has_room():
             job, index = choice
             with self._using_store(job.folder):
-                self._running.append(job.start(index))
-                self._worker.send(self._running[-1])
+                task = job.start(next(self._numbers), index)
+                self._running[task.number] = task
+                self._worker.send(task)
 
     def _choose(self) -> tuple[Job, int] | None:
         if self._suspects:
@@ -281,7 +287,7 @@ class Scheduler:
             return None
         job = min(runnable, key=attrgetter("backlog"))
         # A route with nothing running does not wait for another route's frames to finish.
-        is_served = any(task.header["modality"] == job.raw.modality for task in self._running)
+        is_served = any(task.header["modality"] == job.raw.modality for task in self._running.values())
         due = job.next_index()
         return (job, due) if due is not None and len(self._running) < self._slots * (1 if is_served else 2) else None
 

@@ -20,10 +20,12 @@ class Recorded:
 
 @dataclass(frozen=True)
 class Task:
+    number: int  # what a reply names it by
     result: Path
     recipe: Recipe
     index: int
     window: list[int | None]
+    is_last: bool  # no other frame of the scan is due
     header: dict[str, Any]  # what subscribers are told about the frame
 
 
@@ -39,21 +41,21 @@ class Ready:
 
 @dataclass(frozen=True)
 class Done:
-    task: Task
+    task: int
     seconds: float
     gauges: dict[str, float]
 
 
 @dataclass(frozen=True)
 class Failed:
-    task: Task
+    task: int
     culprit: int  # the frame being worked on, which may be a neighbour
     cause: str
 
 
 @dataclass(frozen=True)
 class DiskFailed:
-    task: Task
+    task: int
     cause: str
 
 
@@ -61,7 +63,7 @@ class DiskFailed:
 class RecipeGone:
     """The task's recipe cannot be followed any more: its model, device or retinad version has changed."""
 
-    task: Task
+    task: int
     nearest: Recipe | None
 
 

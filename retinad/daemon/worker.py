@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import c_longlong
 from multiprocessing.connection import Connection
@@ -18,12 +19,13 @@ from retinad.errors import InputError, RetinadError, UsageError, cause_of
 from retinad.io.omezarr import OmeImage
 from retinad.io.store import RAW
 from retinad.processors import RECORD_ONLY, load_processor, recipe_of
-from retinad.processors.base import Processor
-from retinad.processors.windows import Channels, prepare_frame, restore_window
+from retinad.processors.base import Image, Processor
+from retinad.processors.windows import Channels, prepare_frame, restore_window, thread_count
 from retinad.recipe import Recipe
 
 NICENESS = 5  # recording comes first
 SCANS_CACHED = 3
+GROW_S = 0.5
 
 
 def main(pipe: Connection, config: Config, slots: int, working_on: c_longlong) -> None:
@@ -34,7 +36,7 @@ def main(pipe: Connection, config: Config, slots: int, working_on: c_longlong) -
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    worker = Worker(pipe, working_on)
+    worker = Worker(pipe, working_on, thread_count(config.restore.threads))
     threading.Thread(target=worker.start, args=(config,)).start()
     pool = ThreadPoolExecutor(slots)
     try:
@@ -55,13 +57,25 @@ class ScanCache:
         self.raw, self.result = OmeImage.open(result.parent / RAW), OmeImage.open(result)
         self.prepared: dict[int, Future[Channels]] = {}
         self.running: set[int] = set()
+        self._length, self._grown_at, self._growing = 0, 0.0, threading.Lock()
+
+    def store(self, task: Task, image: Image) -> None:
+        """Growing the shape takes two more syncs, so behind a backlog it is done only now and then."""
+        self.result.put(task.index, image)
+        with self._growing:
+            self._length = max(self._length, task.index + 1)
+            if self._length > self.result.length and (task.is_last or time.monotonic() > self._grown_at + GROW_S):
+                self.result.grow(self._length)
+                self._grown_at = time.monotonic()
 
 
 class Worker:
-    def __init__(self, pipe: Connection, working_on: c_longlong) -> None:
+    def __init__(self, pipe: Connection, working_on: c_longlong, threads: int) -> None:
         self._pipe, self._working_on = pipe, working_on
-        self._processors: dict[str, Processor[Any]] = {}
+        self._processors: dict[str, tuple[Processor[Any], Recipe]] = {}  # with the recipe that each follows
         self._scans: dict[Path, ScanCache] = {}
+        # More tasks run than there are cores, but only so that some can be writing. Each route has its own count.
+        self._cores: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(threads))
         self._feed: RestoredFeed | None = None
         self._lock, self._sending = threading.Lock(), threading.Lock()
 
@@ -81,9 +95,9 @@ class Worker:
                         kind = UsageError if isinstance(error, UsageError) else RetinadError
                         raise kind(f"{route.where}: {error}") from None
                     recipes[modality] = recipe_of(route.processor, processor)
-                    self._processors[recipes[modality].model_dump_json()] = processor
+                    self._processors[recipes[modality].model_dump_json()] = processor, recipes[modality]
             self._feed = RestoredFeed(config.publish) if config.publish else None
-            for processor in self._processors.values():
+            for processor, _ in self._processors.values():
                 processor.warm_up()
         except RetinadError as error:
             self._reply(error)
@@ -98,43 +112,46 @@ class Worker:
 
     def perform(self, task: Task) -> None:
         try:
-            processor = self._processor(task.recipe)
+            processor, recipe = self._processor(task.recipe)
         except Exception:
-            self._reply(RecipeGone(task, None))
+            self._reply(RecipeGone(task.number, None))
             return
-        recipe = recipe_of(task.recipe.processor, processor)
-        self._reply(self._restore(task, processor) if recipe == task.recipe else RecipeGone(task, recipe))
+        self._reply(self._restore(task, processor) if recipe == task.recipe else RecipeGone(task.number, recipe))
 
-    def _processor(self, recipe: Recipe) -> Processor[Any]:
+    def _processor(self, recipe: Recipe) -> tuple[Processor[Any], Recipe]:
         key = recipe.model_dump_json()
         if key not in self._processors:
-            self._processors[key] = load_processor(recipe.processor, recipe.settings)
+            processor = load_processor(recipe.processor, recipe.settings)
+            self._processors[key] = processor, recipe_of(recipe.processor, processor)
         return self._processors[key]
 
     def _restore(self, task: Task, processor: Processor[Any]) -> Reply:
-        started, culprit = time.perf_counter(), task.index
-        scan = None
+        scan, culprit = None, task.index
         try:
             scan = self._enter(task)
             frames: dict[int | None, Channels] = {}
-            # Newest first: that is the frame that no other running window is preparing.
-            for culprit in (index for index in reversed(task.window) if index is not None):
-                self._working_on.value = culprit
-                frames[culprit] = self._prepared(scan, culprit, processor)
-            culprit = self._working_on.value = task.index
-            image = restore_window(processor, [frames.get(index) for index in task.window])
+            with self._cores[task.header["modality"]]:
+                started = time.perf_counter()
+                # Newest first: that is the frame that no other running window is preparing.
+                for culprit in (index for index in reversed(task.window) if index is not None):
+                    self._working_on.value = culprit
+                    frames[culprit] = self._prepared(scan, culprit, processor)
+                culprit = self._working_on.value = task.index
+                image = restore_window(processor, [frames.get(index) for index in task.window])
             seconds, gauges = time.perf_counter() - started, processor.gauges(frames[task.index][0])
             if self._feed:
                 self._feed.send(image, scan.result.geometry, task.header)
-            scan.result.write({task.index: image})
-            return Done(task, seconds, gauges)
+            scan.store(task, image)
+            return Done(task.number, seconds, gauges)
         except OSError as error:
             if scan and isinstance(error, FileNotFoundError) and scan.raw.path.exists() and scan.result.path.exists():
-                return Failed(task, culprit, cause_of(error))  # a chunk is gone, and the disk is not to blame
-            return DiskFailed(task, cause_of(error))
+                return Failed(task.number, culprit, cause_of(error))  # a chunk is gone, and the disk is not to blame
+            return DiskFailed(task.number, cause_of(error))
         except Exception as error:
             return Failed(
-                task, culprit, str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                task.number,
+                culprit,
+                str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}",
             )
         finally:
             if scan:

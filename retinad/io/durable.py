@@ -73,7 +73,8 @@ def write_files(folder: Path, files: Mapping[str, Content], meanwhile: Callable[
         jobs.append(meanwhile)
     others = [_writers.submit(job) for job in jobs[:-1]]
     try:
-        jobs[-1]()
+        for job in jobs[-1:]:
+            job()
         for other in others:
             other.result()
         for source, target in staged.items():
@@ -85,6 +86,18 @@ def write_files(folder: Path, files: Mapping[str, Content], meanwhile: Callable[
                 source.unlink()
         raise
     sync_folder(folder)
+
+
+def put_file(path: Path, content: Content) -> None:
+    """Write a file whole. Its name is not durable until its folder is synced."""
+    draft = partial_path(path)
+    try:
+        _write(draft, content)
+        rename(draft, path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
+        raise
 
 
 def write_text(path: Path, text: str) -> None:

@@ -6,7 +6,6 @@ The chunks are written as plain files, because zarr's own store never syncs and 
 import json
 import os
 import shutil
-import threading
 import uuid
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
@@ -46,7 +45,6 @@ class OmeImage:
         self.geometry = geometry
         self.length = length  # frames in the array's shape
         self._chunks = path / "0"
-        self._growing = threading.Lock()
 
     @classmethod
     def create(cls, path: Path, geometry: Geometry, attributes: Mapping[str, Any]) -> "OmeImage":
@@ -132,35 +130,31 @@ class OmeImage:
         files: dict[str, durable.Content] = {
             self.chunk_path(index).name: partial(self._encode, frame) for index, frame in frames.items()
         }
-        length = max(frames) + 1
-        # One writer at a time may grow the shape in the same sync as its chunks. The others follow it.
-        if length > self.length and self._growing.acquire(blocking=False):
-            try:
-                self._write_and_grow(files, length, meanwhile)
-            finally:
-                self._growing.release()
-        else:
-            durable.write_files(self._chunks, files, meanwhile)
-            self.grow(length)
+        self._write_and_grow(files, max(frames) + 1, meanwhile)
+
+    def put(self, index: int, frame: Pixels) -> None:
+        """Store a frame that can be made again. A power cut may take its chunk away, but never tears it.
+
+        Threads may call this at once. `grow` then brings the shape up to date.
+        """
+        durable.put_file(self.chunk_path(index), partial(self._encode, frame))
 
     def grow(self, length: int) -> None:
-        if length > self.length:
-            with self._growing:
-                if length > self.length:
-                    self._write_and_grow({}, length)
+        """Let the shape cover `length` frames, and make the chunks that were put durable."""
+        self._write_and_grow({}, length)
 
     def _write_and_grow(
-        self, files: Mapping[str, durable.Content], length: int, meanwhile: Callable[[], None] | None = None
+        self, files: dict[str, durable.Content], length: int, meanwhile: Callable[[], None] | None = None
     ) -> None:
-        length = max(length, self.length)
-        durable.write_files(self._chunks, {**files, METADATA: partial(self._array_metadata, length)}, meanwhile)
-        self.length = length
+        if length > self.length:
+            files[METADATA] = partial(self._array_metadata, length)
+        durable.write_files(self._chunks, files, meanwhile)
+        self.length = max(length, self.length)
 
     def recover(self) -> Indices:
         """After a crash: clear half-written files, make the chunks durable and let the shape cover them."""
         for leftover in self._chunks.glob(f".*{durable.PARTIAL}"):
             leftover.unlink()
-        durable.sync_folder(self._chunks)
         indices = self.indices()
         self.grow(indices.stop)
         return indices

@@ -54,8 +54,10 @@ def _blank_tail(frame: Pixels) -> int:
 
 def looks_preallocated(path: Path, frames: Frames) -> bool:
     """Whether the last frame ends in more rows of zeros than the first, as space that is not yet filled does."""
-    if not frames.random_access or frames.only is not None or ending(path.name) in SELF_CHECKING:
+    if not frames.random_access or frames.only is not None:
         return False
-    last = frames[-1]
+    last = frames[-1]  # raises if the file is cut short
+    if ending(path.name) in SELF_CHECKING:
+        return False
     tail, row = _blank_tail(last), last.shape[-1]
     return tail >= row and (tail == last.size or len(frames) == 1 or tail >= _blank_tail(frames[0]) + row)

@@ -181,7 +181,7 @@ class Watcher:
         try:
             with open_frames(file, self.source) as frames:
                 candidate.problem = None
-                if candidate.age < DOUBT_S and (is_open_for_writing(file) or looks_preallocated(file, frames)):
+                if (looks_preallocated(file, frames) or is_open_for_writing(file)) and candidate.age < DOUBT_S:
                     candidate.examine_at = time.monotonic() + SETTLE_S
                     return False
                 if "/" in path and len(frames) == 1 and not file.is_dir():

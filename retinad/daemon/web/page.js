@@ -100,7 +100,8 @@ function showScan(scan) {
 function showLists(status) {
   const modalities = [null, ...new Set(status.newest.length > 1 ? status.newest.map(({ modality }) => modality).sort() : [])];
   fill("live", modalities.map((modality) => button(!view.scan && view.modality === modality, () => choose({ modality }), modality?.toUpperCase() ?? "Live")));
-  fill("scans", scans.map((scan) => {
+  fill("scans", scans.map((listed) => {
+    const scan = { ...listed, ...status.newest.find(({ name }) => name === listed.name) };
     const when = new Date(scan.started).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
     const lines = [element("span", scan.scan ?? "(no id)"), element("span", when)];
     lines.push(element("span", `${scan.modality.toUpperCase()}, ${whole(scan.received)} frames`));

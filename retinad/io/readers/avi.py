@@ -20,7 +20,7 @@ _GREY_RAMP = np.arange(256, dtype=np.uint8)
 
 def open_avi(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
     _check_finished(path)
-    container = resources.enter_context(av.open(resources.enter_context(path.open("rb")), "r", format="avi"))
+    container = resources.enter_context(av.open(f"file:{path}", "r", format="avi"))
     if not container.streams.video:
         raise InputError("it holds no video")
     stream = container.streams.video[0]

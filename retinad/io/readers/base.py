@@ -1,16 +1,17 @@
 """What every reader gives: frames of one geometry, read one at a time."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from io import FileIO
 from math import prod
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from pydantic import Field
 
 from retinad import limits
-from retinad.arrays import FRAME_AXES, Pixels, as_stack, check_frame, frame_count, frame_shape
+from retinad.arrays import FRAME_AXES, Pixels, check_frame, frame_count, frame_shape, stack_order
 from retinad.errors import InputError
 from retinad.io.geometry import UNKNOWN_SPACING, Geometry, Spacing
 from retinad.io.indices import Indices
@@ -95,18 +96,19 @@ def frames_of(
     sizes = [shape[axis] for axis in frame_axes]
     step = together[frame_axes[-1]] if together and frame_axes else 1
     step = max(1, min(step, BLOCK_BYTES // (prod(geometry.shape) * dtype.itemsize)))
+    order = stack_order(axes)
     blocks: dict[tuple[int, ...], Pixels] = {}
 
     def read(index: int) -> Pixels:
-        *outer, inner = map(int, np.unravel_index(index, sizes or [1]))
-        corner = (*outer, inner - inner % step)
+        outer, inner = divmod(index, sizes[-1] if sizes else 1)
+        corner = (outer, inner - inner % step)
         block = blocks.pop(corner, None)
         blocks.clear()
         if block is None:
             key = [slice(None)] * len(shape)
-            for axis, start in zip(frame_axes, corner, strict=False):
+            for axis, start in zip(frame_axes[::-1], corner[::-1], strict=False):
                 key[axis] = slice(start, start + (step if axis == frame_axes[-1] else 1))
-            block = as_stack(np.asarray(array[tuple(key)]), axes)
+            block = np.asarray(array[tuple(key)]).transpose(order).reshape(-1, *geometry.shape)
         if inner % step < len(block) - 1:  # its later frames are likely to be next
             blocks[corner] = block
         frame: Pixels = block[inner % step]
@@ -118,9 +120,9 @@ def frames_of(
 class FileArray:
     """A C-ordered array in a file. It is read, not mapped: a mapped file that shrinks kills its reader."""
 
-    def __init__(self, path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.path, self.offset, self.shape, self.dtype = path, offset, shape, dtype
-        needed, size = offset + prod(shape) * dtype.itemsize, path.stat().st_size
+    def __init__(self, file: FileIO, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.file, self.offset, self.shape, self.dtype = file, offset, shape, dtype
+        needed, size = offset + prod(shape) * dtype.itemsize, file.seek(0, os.SEEK_END)
         if size < needed:
             raise cut_short(f"shape {shape} of {dtype.name} needs {needed} bytes, and it has {size}")
 
@@ -136,8 +138,11 @@ class FileArray:
         rows, row_size = range(shape[0])[key[0]], prod(shape[1:])
         offsets = [offset + row * row_size * self.dtype.itemsize for row in rows]
         if all(part == slice(None) for part in key[1:]):
-            items = np.fromfile(self.path, self.dtype, len(rows) * row_size, offset=offsets[0])
-            return items.reshape(len(rows), *shape[1:])
+            items = np.empty((len(rows), *shape[1:]), self.dtype)
+            self.file.seek(offsets[0])
+            if self.file.readinto(items.view(np.uint8).data) < items.nbytes:
+                raise cut_short("it shrank while it was being read")
+            return items
         if row_size > SLAB_PIXELS:
             return np.stack([self._read(start, shape[1:], key[1:]) for start in offsets])
         return np.stack([self._read(start, shape[1:], (slice(None),))[key[1:]].copy() for start in offsets])

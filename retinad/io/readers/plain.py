@@ -1,6 +1,7 @@
 """NPY and headerless files."""
 
 from contextlib import ExitStack
+from io import FileIO
 from math import prod
 from pathlib import Path
 
@@ -15,14 +16,13 @@ from retinad.io.wire import parse_dtype
 
 def open_npy(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
     npy = np.lib.format
-    with path.open("rb") as file:
-        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, column_major, dtype = read_header(file)
-        offset = file.tell()
+    file = resources.enter_context(FileIO(path))
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, column_major, dtype = read_header(file)
     axes = name_axes(shape, options.axes)
     check_frame(frame_shape(shape, axes), dtype)
     flip = -1 if column_major else 1
-    frames = FileArray(path, offset, shape[::flip], dtype).frames(axes[::flip])
+    frames = FileArray(file, file.tell(), shape[::flip], dtype).frames(axes[::flip])
     return without_false_colour(frames) if axes.endswith("c") and not options.axes else frames
 
 
@@ -41,4 +41,4 @@ def open_raw(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
         )
     if size > unit:
         shape, axes = (size // unit, *shape), ("z" + axes if "z" not in axes else "t" + axes)
-    return FileArray(path, options.offset, shape, dtype).frames(axes)
+    return FileArray(resources.enter_context(FileIO(path)), options.offset, shape, dtype).frames(axes)

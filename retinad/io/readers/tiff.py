@@ -5,6 +5,7 @@ import struct
 from bisect import bisect_right
 from contextlib import ExitStack
 from dataclasses import replace
+from io import FileIO
 from itertools import accumulate
 from math import prod
 from pathlib import Path
@@ -26,12 +27,12 @@ THUMBNAIL_SHARE = 0.25
 
 
 def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
-    tiff = resources.enter_context(tifffile.TiffFile(path))
+    tiff, file = resources.enter_context(tifffile.TiffFile(path)), resources.enter_context(FileIO(path))
     _check_page_chain(tiff)
     _check_pixels_are_there(tiff)
     largest = max(series.keyframe.size for series in tiff.series)
     parts = [
-        _series_frames(path, tiff, series, options)
+        _series_frames(file, tiff, series, options)
         for series in tiff.series
         if series.keyframe.size > THUMBNAIL_SHARE * largest
     ]
@@ -96,14 +97,14 @@ class _Pages:
         return np.asarray(decoded.reshape(numbers.shape + self.shape[self._outer :])[..., *key[self._outer :]])
 
 
-def _series_frames(path: Path, tiff: Any, series: Any, options: ReadOptions) -> Frames:
+def _series_frames(file: FileIO, tiff: Any, series: Any, options: ReadOptions) -> Frames:
     axes = name_axes(series.shape, options.axes or _axes(tiff, series))
     spacing_um, interval_s = read_spacing(tiff, series.keyframe)
     video = True if "T" in series.axes else False if "Z" in series.axes and spacing_um[0] else None
     described: dict[str, Any] = {"video": video, "spacing_um": spacing_um, "interval_s": interval_s}
     if series.dataoffset is None or series.keyframe.parent is not tiff:
         return frames_of(_Pages(series), axes, **described)
-    return FileArray(path, series.dataoffset, series.shape, series.dtype.newbyteorder(tiff.byteorder)).frames(
+    return FileArray(file, series.dataoffset, series.shape, series.dtype.newbyteorder(tiff.byteorder)).frames(
         axes, **described
     )
 

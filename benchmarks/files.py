@@ -1,0 +1,114 @@
+"""The reader beside each format's own library, and the watched folder.
+
+python benchmarks/files.py [TRIAL...]
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import av
+import h5py
+import numpy as np
+import pydicom
+import scipy.io
+import tifffile
+import zarr
+from harness import RECORD_ONLY, b_scans, daemon_with, run_chosen, scratch, seconds, send
+from load import BURST, cycled
+from PIL import Image
+
+from retinad.daemon.local import LocalDaemon
+from retinad.daemon.watch.finished import stamp_of
+from retinad.daemon.watch.intake import Taken
+from retinad.io.readers import ReadOptions, open_frames
+from retinad.io.store import scan_folders
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+import formats
+
+WATCH = '[[source]]\npath = "incoming"\n' + RECORD_ONLY
+
+
+def decode_avi(path):
+    with av.open(str(path)) as container:
+        return [frame.to_ndarray() for frame in container.decode(video=0)]
+
+
+def matlab_73(path, stack):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("volume", data=stack.transpose(0, 2, 1), chunks=True, compression="gzip")
+
+
+BARE = {
+    "plain.tif": (formats.LOSSLESS["plain.tif"], tifffile.imread),
+    "imagej.tif": (formats.LOSSLESS["imagej.tif"], tifffile.imread),
+    "deflate.tif": (formats.tiff(compression="zlib"), tifffile.imread),
+    "stack.npy": (np.save, np.load),
+    "headerless.raw": (formats.LOSSLESS["headerless.raw"], lambda path: np.fromfile(path, np.uint8)),
+    "grey.avi": (formats.avi, decode_avi),
+    "volume.dcm": (formats.dicom, lambda path: pydicom.dcmread(path).pixel_array),
+    "v5.mat": (formats.LOSSLESS["v5.mat"], scipy.io.loadmat),
+    "v7.3.mat": (matlab_73, lambda path: h5py.File(path)["volume"][:]),
+    "array.zarr": (lambda path, stack: zarr.create_array(path, data=stack), lambda path: zarr.open(path)[:]),
+    "pngs": (formats.folder_of(".png"), lambda path: [np.asarray(Image.open(file)) for file in path.iterdir()]),
+    "jpegs": (formats.folder_of(".jpg"), lambda path: [np.asarray(Image.open(file)) for file in path.iterdir()]),
+}
+
+
+def reading():
+    stack, lines = b_scans(128, (496, 768)), ["128 frames of 496x768, time over the bare library's"]
+
+    def read(path):
+        with open_frames(path, ReadOptions(shape=stack.shape[1:], dtype="uint8")) as frames:
+            assert sum(1 for _ in frames) == len(stack)
+
+    with scratch() as folder:
+        for name, (write, bare) in BARE.items():
+            write(path := folder / name, stack)
+            ours, theirs = seconds(lambda path=path: read(path), 5), seconds(lambda path=path, bare=bare: bare(path), 5)
+            lines.append(f"  {name}: {ours / theirs:.2f} ({1000 * ours:.0f} ms)")
+    return "\n".join(lines)
+
+
+def pick_up(daemon, number):
+    """Seconds from a 64-frame file's last byte until all of it is stored."""
+    before = daemon.metric("frames_received_total", source="incoming")
+    tifffile.imwrite(daemon.folder / "incoming" / f"volume {number}.tif", b_scans(64))
+    return seconds(
+        lambda: daemon.wait_for(lambda: daemon.metric("frames_received_total", source="incoming") == before + 64)
+    )
+
+
+def picking_up():
+    with daemon_with(WATCH) as daemon:
+        return f"a finished file of 64 B-scans is stored within {max(pick_up(daemon, number) for number in range(5)):.2f} s"
+
+
+def many_known_files():
+    frames = b_scans(16, BURST)
+
+    def rate():
+        return 3000 / seconds(lambda: send(daemon, cycled(frames, 3000)))
+
+    with scratch() as folder:
+        with LocalDaemon(folder, WATCH) as daemon:
+            pick_up(daemon, 0)
+            without = rate()
+        taken = Taken(next(scan_folders(daemon.output)), None)
+        files = taken.files()
+        for number in range(100_000):  # listed with that scan, they are files that have been taken
+            file = folder / "incoming" / str(number // 200) / f"{number}.png"
+            file.parent.mkdir(exist_ok=True)
+            file.touch()
+            files[f"{file.parent.name}/{file.name}"] = stamp_of(file)
+        taken.save_files(files)
+        with daemon:
+            during = rate()
+            time.sleep(3)
+            delay = pick_up(daemon, 1)
+    return f"{without:.0f} frames a second recorded, and {during:.0f} while 100,000 are rescanned; pick-up in {delay:.2f} s"
+
+
+if __name__ == "__main__":
+    run_chosen([reading, picking_up, many_known_files], __doc__)

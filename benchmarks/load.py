@@ -1,0 +1,164 @@
+"""Recording and live restoration under load.
+
+python benchmarks/load.py [TRIAL...]
+"""
+
+import itertools
+import multiprocessing
+import shutil
+import time
+
+import numpy as np
+import zarr
+import zmq
+from harness import (
+    RECORD_ONLY,
+    ao_frames,
+    b_scans,
+    daemon_with,
+    peak_memory,
+    run_chosen,
+    scratch,
+    seconds,
+    send,
+    wait_until_restored,
+)
+
+import retinad
+from retinad.daemon.local import LocalDaemon, free_ports
+from retinad.io.store import scan_folders
+
+BURST = (1024, 512)
+
+
+def cycled(frames, count):
+    return itertools.islice(itertools.cycle(frames), count)
+
+
+def plain_script(address, path, count):
+    """What a lab would write: PULL into zarr.append, which syncs nothing."""
+    socket = zmq.Context().socket(zmq.PULL)
+    socket.bind(address)
+    array = zarr.create_array(path, shape=(0, *BURST), chunks=(1, *BURST), dtype="uint8")
+    for _ in range(count):
+        header = socket.recv_json()
+        array.append(np.frombuffer(socket.recv(), header["dtype"]).reshape(1, *header["shape"]))
+    socket.close(0)
+
+
+def plain_rate(frames, count):
+    address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+    with scratch() as folder, zmq.Context().socket(zmq.PUSH) as socket:
+        script = multiprocessing.get_context("spawn").Process(target=plain_script, args=(address, folder / "a", count))
+        script.start()
+        socket.connect(address)
+        while not (folder / "a" / "zarr.json").exists():
+            time.sleep(0.01)
+        time.sleep(0.3)
+        started = time.perf_counter()
+        for frame in cycled(frames, count):
+            socket.send_json({"dtype": "uint8", "shape": frame.shape}, zmq.SNDMORE)
+            socket.send(frame, copy=False)
+        while not (folder / "a" / "c" / str(count - 1)).exists():
+            time.sleep(0.005)
+        rate = count / (time.perf_counter() - started)
+        script.join()
+    return rate
+
+
+def recording():
+    frames, count = b_scans(16, BURST), 2000
+    rates = {}
+    for name, config in (("none", RECORD_ONLY), ("mwnnm", "")):
+        with daemon_with(config) as daemon:
+            rates[name] = count / seconds(lambda daemon=daemon: send(daemon, cycled(frames, count)))
+    plain = plain_rate(frames, count)
+    return (
+        f"1024x512 uint8 acknowledged a second: {rates['mwnnm']:.0f} with mwnnm behind, {rates['none']:.0f} with none;"
+        f" the plain script stores {plain:.0f}, so {rates['none'] / plain:.1f} times"
+    )
+
+
+def live_ao(duration_s=60, backlog=0):
+    frames, count = ao_frames(24), 30 * duration_s
+    with daemon_with() as daemon, peak_memory(daemon.process.pid) as peak:
+        if backlog:
+            send(daemon, cycled(b_scans(50), backlog), "backlog")
+        send(daemon, cycled(frames, count), rate=30, modality="ao")
+        left = daemon.metric("backlog_frames", route="oct")
+        daemon.wait_for(lambda: daemon.metric("frames_restored_total", route="ao") == count)
+        within = {
+            limit: daemon.metric("frame_latency_seconds_bucket", route="ao", le=limit) / count
+            for limit in ("0.05", "0.1", "0.25")
+        }
+    shares = ", ".join(f"{share:.1%} within {1000 * float(limit):.0f} ms" for limit, share in within.items())
+    beside = f"; the OCT backlog went from about {backlog} to {left:.0f}" if backlog else ""
+    return f"{count} frames at 30 a second: {shares}; {peak[0]:.0f} MB{beside}"
+
+
+def live_ao_beside_a_backlog():
+    return live_ao(15, backlog=4000)
+
+
+def backlog_memory():
+    with daemon_with() as daemon, peak_memory(daemon.process.pid) as peak:
+        frames = b_scans(50)
+        while daemon.metric("backlog_frames") < 20_000:
+            send(daemon, cycled(frames, 2000))
+        return f"{peak[0]:.0f} MB at most, over all processes, with {daemon.metric('backlog_frames'):.0f} frames behind"
+
+
+def long_scan():
+    frames, marks = b_scans(16, (64, 64)), {}
+
+    def marked():
+        for number, frame in enumerate(cycled(frames, 52_001)):
+            marks[number] = time.perf_counter()
+            yield frame
+
+    with daemon_with(RECORD_ONLY) as daemon:
+        with retinad.Publisher(daemon.address, buffer_mb=0.3) as publisher:  # small, so that sending keeps step
+            for frame in marked():
+                publisher.send(frame)
+    early, late = ((marks[start + 2000] - marks[start]) / 2 for start in (50, 50_000))
+    return f"{early:.2f} ms a frame from frame 50, {late:.2f} ms from frame 50,000"
+
+
+def start_with_many_scans():
+    with scratch() as folder:
+        with LocalDaemon(folder) as daemon:
+            send(daemon, b_scans(3, (32, 32)))
+            wait_until_restored(daemon)
+        empty_s = seconds(daemon.start)
+        daemon.stop()
+        (scan,) = scan_folders(daemon.output)
+        for number in range(4999):
+            shutil.copytree(scan, scan.with_name(f"{scan.name}{number}"))
+        full_s = seconds(daemon.start)
+        daemon.stop()
+    return f"listening after {empty_s:.1f} s with one scan on disk, and {full_s:.1f} s with 5,000"
+
+
+def open_page():
+    from playwright.sync_api import sync_playwright
+
+    frames, rates = b_scans(50), {False: [], True: []}
+    flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with daemon_with() as daemon, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        send(daemon, cycled(frames, 8000))
+        for is_open in (False, True) * 3:
+            page.goto(f"http://127.0.0.1:{daemon.http_port}/" if is_open else "about:blank")
+            time.sleep(2)
+            before, started = daemon.metric("frames_restored_total"), time.perf_counter()
+            time.sleep(5)
+            rates[is_open].append((daemon.metric("frames_restored_total") - before) / (time.perf_counter() - started))
+        assert daemon.metric("backlog_frames")
+    closed, opened = np.mean(rates[False]), np.mean(rates[True])
+    return f"{closed:.1f} B-scans a second, and {opened:.1f} with Chromium on the same cores: {1 - opened / closed:.1%} less"
+
+
+if __name__ == "__main__":
+    trials = [recording, live_ao, live_ao_beside_a_backlog, backlog_memory, long_scan, start_with_many_scans, open_page]
+    run_chosen(trials, __doc__)
