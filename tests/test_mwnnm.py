@@ -194,6 +194,15 @@ def test_blank_borders_and_saturated_areas_stay_and_do_not_spread():
     assert restored[:80, 60:64].mean() == pytest.approx(TRUTH[:80, 60:64].mean(), abs=4)
 
 
+def test_a_background_clipped_to_black_does_not_hide_the_noise():
+    def clipped(frames):
+        return np.maximum(frames.astype(float) - 90, 0)
+
+    expected = clipped(speckled([CLEAN] * 40, seed=1)).mean(axis=0)
+    frames = clipped(speckled([CLEAN] * 5))
+    assert error(middle(frames), expected) < 0.3 * error(frames[2], expected)
+
+
 def test_nan_and_infinity_stay_local():
     frames = VOLUME.astype(np.float32)
     frames[np.random.default_rng(0).random(frames.shape) < 0.01] = np.nan
@@ -263,6 +272,8 @@ frames = np.load("frames.npy")
 with event.install_recorder("numba:compile") as compiled:
     np.save(sys.argv[1], retinad.restore(frames))
     retinad.restore(frames.astype(float), intensity="linear", upsample=2, noise_level=3)
+    for rows, columns in [(1, 1), (3, 3), (1, 200), (200, 1)]:
+        retinad.restore(frames[:, :rows, :columns], axes="zyx")
 assert not compiled.buffer
 """
     np.save(tmp_path / "frames.npy", VOLUME)

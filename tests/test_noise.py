@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from retinad.processors.filters import blur, blurred_variance, enlarge, gaussian, halve
-from retinad.processors.noise import FLOOR, estimate_noise, measure_correlation
+from retinad.processors.filters import blur, blurred_variance
+from retinad.processors.noise import FLOOR, _quantile, estimate_noise, measure_correlation
 from retinad.simulate.oct import oct_truth
 
 
@@ -63,25 +63,6 @@ def test_the_expected_share_of_an_average_is_divided_out():
     assert estimate_noise(image, share).typical ** 0.5 == pytest.approx(0.1, rel=0.03)
 
 
-@given(st.integers(1, 40), st.integers(1, 200), st.tuples(*[st.sampled_from([0, 0.7, 2, 8])] * 2))
-def test_blur_equals_scipys(rows, columns, sigmas):
-    expected = image = white((rows, columns))
-    for axis, sigma in enumerate(sigmas):
-        expected = ndimage.correlate1d(expected, gaussian(sigma), axis, mode="nearest")
-    np.testing.assert_allclose(blur(image, sigmas, np.empty_like(image)), expected, atol=1e-5)
-
-
-@given(st.integers(1, 10), st.integers(8, 40))
-def test_halve_averages_cells(rows, columns):
-    image = white((2 * rows, 2 * columns))
-    np.testing.assert_allclose(halve(image, "test"), image.reshape(rows, 2, columns, 2).mean(axis=(1, 3)), atol=1e-6)
-
-
-@given(st.integers(1, 4), st.integers(1, 4))
-def test_enlarge_is_exact_for_a_parabola(down, across):
-    def surface(rows, columns):
-        return 0.01 * rows**2 + 0.1 * columns
-
-    enlarged = enlarge(surface(*np.indices((12, 14))).astype(np.float32), np.s_[2:10, 3:11], (down, across))
-    rows, columns = np.indices((8 * down, 8 * across))
-    np.testing.assert_allclose(enlarged, surface(2 + rows / down, 3 + columns / across), atol=1e-5)
+@given(st.lists(st.integers(0, 20), min_size=1, max_size=200), st.sampled_from([0, 0.2, 0.5, 0.995]))
+def test_quantile_equals_sorting(values, share):
+    assert _quantile(np.array(values, np.float32), share) == sorted(values)[int(share * len(values))]

@@ -17,7 +17,7 @@ _BANDS = 8
 _MIN_TILES = 8  # in a band of brightness, for its median to be trusted
 _QUIET = 0.2  # the share of the tiles that are taken to hold only noise
 _STEPS = 64
-_STEP_BANDS = np.linspace(-0.5, _BANDS - 0.5, _STEPS)
+_STEP_PLACES = np.linspace(0, 1, _STEPS)
 _WHOLE = np.ones((1, 1), np.float32)
 _MAX_CORRELATION = 256.0
 FLOOR = 1e-15  # the variance of a frame without noise, for pixels no larger than 1
@@ -58,10 +58,9 @@ def estimate_noise(image: Image, share: Image = _WHOLE) -> Noise:
         return Noise(np.full(_STEPS, FLOOR, np.float32), 0.0, 1.0, FLOOR, has_blanks=True)
     darkest = _quantile(brightness, 0.005)
     brightest = max(_quantile(brightness, 0.995), darkest + 1e-7)
-    medians = _band_medians(brightness, variance, darkest, brightest)
-    (trusted,) = medians.nonzero()
+    places, medians = _band_medians(brightness, variance, darkest, brightest)
     typical = _quantile(variance, 0.5)
-    curve = np.interp(_STEP_BANDS, trusted, medians[trusted]) if len(trusted) else np.full(_STEPS, typical)
+    curve = np.interp(_STEP_PLACES, places, medians) if len(places) else np.full(_STEPS, typical)
     return Noise(curve.astype(np.float32), darkest, brightest, typical, has_blanks=blanks > 0)
 
 
@@ -109,18 +108,23 @@ def _measure_tiles(image: Image, lag: int, share: Image) -> tuple[Image, Image, 
 
 
 @kernel
-def _band_medians(brightness: Image, variance: Image, darkest: float, brightest: float) -> Image:
-    """The median variance in each band, or 0 where it has too few tiles."""
+def _band_medians(brightness: Image, variance: Image, darkest: float, brightest: float) -> tuple[Image, Image]:
+    """For each band with enough tiles, their mean brightness from 0 to 1, and their median variance."""
     bands, counts = np.empty((_BANDS, len(variance)), np.float32), np.zeros(_BANDS, np.int64)
+    places, medians = np.zeros(_BANDS, np.float32), np.zeros(_BANDS, np.float32)
     for tile in range(len(variance)):
-        band = int(min(max((brightness[tile] - darkest) / (brightest - darkest) * _BANDS, 0.0), _BANDS - 1.0))
+        place = min(max((brightness[tile] - darkest) / (brightest - darkest), 0.0), 0.999)
+        band = int(place * _BANDS)
         bands[band, counts[band]] = variance[tile]
+        places[band] += place
         counts[band] += 1
-    medians = np.zeros(_BANDS, np.float32)
+    trusted = 0
     for band in range(_BANDS):
         if counts[band] >= _MIN_TILES:
-            medians[band] = _quantile(bands[band, : counts[band]], 0.5)
-    return medians
+            places[trusted] = places[band] / counts[band]
+            medians[trusted] = _quantile(bands[band, : counts[band]], 0.5)
+            trusted += 1
+    return places[:trusted], medians[:trusted]
 
 
 @kernel

@@ -26,7 +26,7 @@ class Frame:
     measured: Image  # `pixels`, with OUTSIDE where they are blank
     noise: Noise
     estimated_level: float  # the typical standard deviation of a pixel's noise
-    noise_level: float  # the same, unless it was set
+    set_level: float | None  # what the user says that it is
     noise_gain: float  # turns the variances of `noise` into those of white noise that is as hard to smooth away
     landmarks: Landmarks
 
@@ -43,7 +43,7 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
     blank = _find_blanks(pixels) if noise.has_blanks else None
     correlation = measure_correlation(pixels)
     estimated = math.sqrt(noise.typical * correlation.pixel)
-    level = estimated if noise_level is None else min(max(noise_level / unit, 1e-7), 1e3)
+    level = noise_level and min(max(noise_level / unit, 1e-7), 1e3)
     return Frame(
         pixels=pixels,
         unit=unit,
@@ -53,8 +53,8 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
         measured=pixels if blank is None else np.where(blank, np.float32(OUTSIDE), pixels),
         noise=noise,
         estimated_level=estimated,
-        noise_level=level,
-        noise_gain=correlation.smooth * (level / estimated) ** 2,
+        set_level=level,
+        noise_gain=correlation.smooth * ((level or estimated) / estimated) ** 2,
         landmarks=find_landmarks(pixels),
     )
 

@@ -25,13 +25,14 @@ WEIGHT_CONSTANT = 2 * np.sqrt(2)  # c of equation 5.4
 SIMILARITY_CONSTANT = 80.0  # h of equation 5.7, for grey levels from 0 to 255
 ITERATIONS = 4
 STEP = 4
+NOISE_MARGIN = 4 / 3  # times the estimated noise level, when none is set: the true level leaves much speckle
 FEEDBACK = 0.1  # the share of the removed noise that each iteration puts back
 NOISE_DECAY = 0.56  # scales the noise that is left after an iteration
 
 
 def prepare(frame: Frame) -> Floats:
     """The frame denoised alone, in the input's units."""
-    return denoise(frame.pixels.astype(float), frame.noise_level) * frame.unit
+    return denoise(frame.pixels.astype(float), frame.set_level or NOISE_MARGIN * frame.estimated_level) * frame.unit
 
 
 def restore(target: Frame, own: Floats, others: Sequence[tuple[Frame, Floats]], *, register_frames: bool) -> Image:
