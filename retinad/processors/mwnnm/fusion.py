@@ -41,7 +41,7 @@ def fuse(target: Frame, neighbours: Iterable[Frame], variance: Image) -> Fusion:
     weights = scratch("weights", variance.shape, fill=1)
     used = 0
     for other in neighbours:
-        if (difference := _difference(target, other)) is not None:
+        if (difference := aligned_difference(target, other)) is not None:
             _accumulate(difference, find_structure(halve(difference, "cells"), variance, _PROBE), weights, *fusion)
             used += 1
     witness = min(used / 4, 1) ** 0.2  # fewer neighbours all differ by chance more often
@@ -49,7 +49,7 @@ def fuse(target: Frame, neighbours: Iterable[Frame], variance: Image) -> Fusion:
     return fusion
 
 
-def _difference(target: Frame, other: Frame) -> Image | None:
+def aligned_difference(target: Frame, other: Frame) -> Image | None:
     """The registered neighbour less the target, or None for a blink or an unrelated frame."""
     gain = other.unit / target.unit
     motion = register(target.landmarks, other.landmarks)
