@@ -26,8 +26,8 @@ class Cones:
         return len(self.positions)
 
     def density(self, pixel_um: float | tuple[float, float]) -> float:
-        """Cones per square millimetre, over the whole image. A pair is the pixel's height and width."""
-        return self.count / float(np.prod(np.multiply(self.shape, pixel_um) / 1000))
+        """Cones per square millimetre, without the image's outermost pixels. A pair is a pixel's height and width."""
+        return self.count / float(np.prod(np.subtract(self.shape, 2) * pixel_um / 1000))
 
     def spacing(self, pixel_um: float | tuple[float, float] = 1.0) -> float:
         """The median distance to the nearest cone, in micrometres or by default in pixels. NaN below 2 cones."""

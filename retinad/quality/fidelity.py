@@ -35,7 +35,8 @@ def ssim(image: ArrayLike, reference: ArrayLike, data_range: float | None = None
     peak, edge = _full_range(reference, data_range), _SSIM_WINDOW // 2
 
     def average(plane: Plane) -> Plane:
-        return np.asarray(cv2.GaussianBlur(plane, (_SSIM_WINDOW, _SSIM_WINDOW), _SSIM_SIGMA))[edge:-edge, edge:-edge]
+        blurred = cv2.GaussianBlur(plane, (_SSIM_WINDOW, _SSIM_WINDOW), _SSIM_SIGMA)
+        return np.asarray(blurred[edge:-edge, edge:-edge], np.float64)
 
     first_mean, second_mean = average(first), average(second)
     product, squares = first_mean * second_mean, first_mean**2 + second_mean**2

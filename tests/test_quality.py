@@ -1,0 +1,182 @@
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy.spatial import KDTree
+from skimage import metrics
+from typer.testing import CliRunner
+
+from retinad import quality
+from retinad.cli.quality import quality as quality_command
+from retinad.errors import InputError, UsageError
+from retinad.simulate import optics
+from retinad.simulate.cones import healthy_mosaic
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+@pytest.fixture(scope="module")
+def mosaic():
+    return healthy_mosaic(np.random.default_rng(0), (304, 304), 0.6, optics.Rig()).crop(0, 0, 304)
+
+
+def inner_count(mosaic):
+    """The cones that do not peak on the outermost pixels."""
+    return len(mosaic.crop(1, 1, 302).cones)
+
+
+def noise(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+@given(seeds, st.integers(11, 40), st.integers(11, 40))
+def test_psnr_and_ssim_agree_with_scikit_image(seed, rows, columns):
+    reference, other = np.random.default_rng(seed).integers(0, 256, (2, rows, columns), np.uint8)
+    image = reference // 2 + other // 2
+    assert quality.psnr(image, reference) == pytest.approx(metrics.peak_signal_noise_ratio(reference, image))
+    expected = metrics.structural_similarity(image, reference, gaussian_weights=True, use_sample_covariance=False)
+    assert quality.ssim(image, reference) == pytest.approx(expected)
+
+
+@given(seeds, st.floats(0.01, 100))
+def test_xcor_is_symmetric_and_ignores_gain(seed, gain):
+    first, second = np.random.default_rng(seed).random((2, 9, 9))
+    assert quality.xcor(gain * first, first) == pytest.approx(1)
+    assert quality.xcor(gain * first, second) == pytest.approx(quality.xcor(second, first))
+    assert quality.xcor(first, second) < 1
+
+
+def test_msr_and_cnr_of_known_regions():
+    image = np.array([[9, 11, 9, 11], [1, 7, 1, 7]], np.uint8)
+    assert quality.msr(image, np.s_[:1, :]) == quality.msr(image, image > 8) == 10
+    assert quality.cnr(image, np.s_[:1, :], np.s_[1:, :]) == pytest.approx(6 / np.sqrt(5))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: quality.psnr(noise((4, 4)), noise((4, 5))), "shape"),
+        (lambda: quality.psnr(noise((4, 4)), np.ones((4, 4))), "data range"),
+        (lambda: quality.ssim(noise((4, 4)), noise((4, 4))), "11 pixels"),
+        (lambda: quality.xcor(np.zeros((4, 4)), noise((4, 4))), "all zero"),
+        (lambda: quality.find_cones(noise((2, 9, 9))), "2-D"),
+        (lambda: quality.power_spectrum(np.full((9, 9), np.nan)), "NaN"),
+        (lambda: quality.msr(noise((4, 4)), np.s_[0:9, 0:2]), "outside"),
+        (lambda: quality.msr(noise((4, 4)), np.s_[3:1, 0:2]), "2 pixels"),
+        (lambda: quality.msr(np.ones((4, 4)), np.s_[:, :]), "same value"),
+    ],
+)
+def test_what_cannot_be_measured_is_refused(call, cause):
+    with pytest.raises(InputError, match=cause):
+        call()
+
+
+def test_the_spectrum_of_white_noise_is_its_variance():
+    assert np.median(quality.power_spectrum(3 * noise((200, 301))).power) == pytest.approx(9, rel=0.05)
+
+
+def test_the_spectrum_of_a_mosaic_peaks_at_its_row_spacing(mosaic):
+    frequency, power = quality.power_spectrum(mosaic.image)
+    assert 1 / frequency[np.convolve(power, np.ones(5), "same").argmax()] == pytest.approx(
+        mosaic.spacing * np.sqrt(3) / 2, rel=0.06
+    )
+
+
+def test_the_counter_finds_the_cones_that_were_drawn(mosaic):
+    found = quality.find_cones(mosaic.image + 0.003 * noise(mosaic.image.shape))
+    assert found.error_rate(inner_count(mosaic)) < 2
+    assert np.quantile(KDTree(mosaic.cones).query(found.positions)[0], 0.99) < 1.2
+    assert found.density(0.75) == pytest.approx(len(mosaic.cones) / (304 * 0.75e-3) ** 2, rel=0.02)
+    assert found.spacing(2) == pytest.approx(2 * np.median(KDTree(mosaic.cones).query(mosaic.cones, 2)[0][:, 1]), 0.03)
+
+
+def test_a_flat_image_has_no_cones():
+    found = quality.find_cones(np.full((30, 30), 7))
+    assert found.count == found.density(1) == 0
+    assert np.isnan(found.spacing())
+
+
+def test_the_counter_agrees_with_published_marks(data):
+    yardstick = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "score_ao.py")
+    scores = [
+        yardstick["agreement"](quality.find_cones(image).positions, marks, image.shape)
+        for image, marks in yardstick["mosaics"](data)
+    ]
+    dice, count_error = np.mean(scores, 0)
+    assert dice > 0.97
+    assert count_error < 4
+
+
+def defocused(mosaic, rms_waves):
+    return optics.blur(mosaic.image, optics.point_spread(optics.defocus(rms_waves), 2.9))
+
+
+def test_sharpness_falls_with_defocus(mosaic):
+    readings = [quality.sharpness(defocused(mosaic, rms) + 0.02 * noise((256, 256))) for rms in np.arange(5) * 0.06]
+    assert np.all(np.diff(readings) < 0)
+    assert readings[-1] < 0.7 * readings[0]
+
+
+def test_sharpness_is_not_fooled_by_noise_or_brightness(mosaic):
+    frame = defocused(mosaic, 0.18)
+    reading = quality.sharpness(frame)
+    assert quality.sharpness(900 * frame + 30_000) == pytest.approx(reading, abs=0.001)
+    assert quality.sharpness(frame + frame.std() * noise(frame.shape)) == pytest.approx(reading, abs=0.03)
+
+
+@given(seeds, st.integers(1, 300), st.integers(1, 300))
+def test_noise_alone_has_no_sharpness(seed, rows, columns):
+    assert quality.sharpness(noise((rows, columns), seed)) == 0
+
+
+def run_quality(*arguments):
+    app = typer.Typer()
+    app.command()(quality_command)
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def files(tmp_path, mosaic):
+    np.save(tmp_path / "stack.npy", [mosaic.image + 0.1 * noise(mosaic.image.shape), mosaic.image])
+    np.save(tmp_path / "ideal.npy", mosaic.image)
+    return tmp_path
+
+
+def test_the_command_gives_every_figure_and_picture(files, mosaic):
+    output = run_quality(
+        *(files / "stack.npy", "--frame", 1, "--reference", files / "ideal.npy", "--json", "--pixel-um", 0.75),
+        *("--region", "0:20,0:30", "--background", "50:90,50:90", "--true-count", inner_count(mosaic)),
+        *("--overlay", files / "cones.png", "--spectrum", files / "spectrum.png"),
+    )
+    figures = json.loads(output)
+    assert figures["psnr_db"] is None  # infinite, which JSON cannot say
+    assert figures["ssim"] == figures["xcor"] == pytest.approx(1)
+    assert figures["cnr"] == quality.cnr(mosaic.image, np.s_[:20, :30], np.s_[50:90, 50:90])
+    assert figures["cones_per_mm2"] == quality.find_cones(mosaic.image).density(0.75)
+    assert figures["cone_error_percent"] < 2
+    with Image.open(files / "cones.png") as overlay, Image.open(files / "spectrum.png") as plot:
+        row, column = np.rint(quality.find_cones(mosaic.image).positions[40] * overlay.height / 304).astype(int)
+        assert overlay.getpixel((column, row)) == (255, 40, 40)
+        assert plot.width > 500
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--frame", 2], "no frame 2"),
+        (["--region", "1,2,3,4"], "not of the form"),
+        (["--background", "0:5,0:5"], "needs a --region"),
+        (["--overlay", "cones.doc"], "ends in .png"),
+        (["--pixel-um", 0], "positive"),
+        (["--cones", "--cutoff", 3], "cutoff"),
+    ],
+)
+def test_the_command_names_a_wrong_option(files, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        run_quality(files / "stack.npy", *options)
