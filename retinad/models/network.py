@@ -36,6 +36,14 @@ def _round_up(length: int, multiple: int) -> int:
     return -(-length // multiple) * multiple
 
 
+def _is_stack_of_frames(sizes: list[int | None]) -> bool:
+    if len(sizes) != 4:
+        return False
+    batch, frames, _, width = sizes
+    channels_come_last = width is not None and width < 8
+    return batch in (None, 1) and (frames or 1) % 2 == 1 and not channels_come_last
+
+
 class TiledNetwork:
     """Checks on creation that the file fits, by reading its signature and by running it."""
 
@@ -49,13 +57,13 @@ class TiledNetwork:
         if len(inputs) != 1:
             raise self._misfit(f"it has {len(inputs)} inputs")
         sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
-        if inputs[0].type not in _DTYPES or len(sizes) != 4 or sizes[0] not in (None, 1) or (sizes[1] or 1) % 2 == 0:
+        if inputs[0].type not in _DTYPES or not _is_stack_of_frames(sizes):
             raise self._misfit(f"its input is {inputs[0].type} of shape {inputs[0].shape}")
         self._input, self._dtype = inputs[0].name, _DTYPES[inputs[0].type]
         self.frames = sizes[1] or 1
         self._fixed_sizes = sizes[2:]
         self._border = self._probe()
-        self._overlap = _round_up(2 * max(self.usage.margin, self._border), self.usage.multiple)
+        self._overlap = 2 * _round_up(max(self.usage.margin, self._border), self.usage.multiple)
         if any(size and size <= self._overlap for size in self._fixed_sizes):
             raise UsageError(f"model {name} takes only tiles of {sizes[2:]} pixels: set margin to under half of that")
 

@@ -32,14 +32,19 @@ class Session:
     sha256: str
 
 
-def open_session(model: str, device: Device) -> Session:
-    """The session of a shipped name or a path. It is shared between callers until the file changes."""
+def find_model(model: str) -> Path:
+    """The file of a shipped name or a path."""
     path = SHIPPED.get(model) or Path(model).expanduser()
+    if path.is_file():
+        return path
+    is_name = not path.suffix and len(path.parts) <= 1
+    raise UsageError(unknown("model", model, SHIPPED) if is_name else f"model {model} is not a file")
+
+
+def open_session(model: str, device: Device) -> Session:
+    """The session of a model. It is shared between callers until the file changes."""
     try:
-        if not path.is_file():
-            if path.suffix or len(path.parts) > 1:
-                raise UsageError(f"model {model} is not a file")
-            raise UsageError(unknown("model", model, SHIPPED))
+        path = find_model(model)
         # Torch's exporter keeps the weights beside the graph, in a second file.
         files = [file.resolve() for file in (path, path.with_name(f"{path.name}.data")) if file.is_file()]
         versions = [(status.st_mtime_ns, status.st_ctime_ns, status.st_size) for status in map(Path.stat, files)]

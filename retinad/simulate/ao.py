@@ -22,19 +22,19 @@ from retinad.simulate.photoreceptors import clinical_mosaic, log_uniform, random
 
 PAPER_NOISE = 0.03  # the largest deviation of the paper's noise, on images that span [0, 1]
 _ECCENTRICITY_MM = (0.3, 1.8)
+_EVIDENCE_RATIOS = (2.0, 6.0)  # of signal to noise, between which single cones come into view
+_RESOLVED_SPACINGS = (2.8, 4.5)  # in pixels, likewise
 
 
 def paper_scene(rng: np.random.Generator, shape: Shape, rig: Rig | None) -> Mosaic:
     return healthy_mosaic(rng, shape, rng.uniform(*_ECCENTRICITY_MM), rig or Rig())
 
 
-def paper_exposure(
-    rng: np.random.Generator, sharp: Picture, spacing: float, rig: Rig | None
-) -> tuple[Picture, Picture]:
+def paper_exposure(rng: np.random.Generator, scene: Mosaic, rig: Rig | None) -> tuple[Picture, Picture]:
     """A frame and its ideal image as in section 2.3 of Fei et al. (2017): one residual PSF, and Gaussian noise."""
     rig = rig or Rig()
-    frame = blur(sharp, point_spread(paper_residual(rng, rig), rig.core_width))
-    return frame + rng.uniform(0, PAPER_NOISE) * rng.standard_normal(frame.shape, np.float32), inside(sharp)
+    frame = blur(scene.image, point_spread(paper_residual(rng, rig), rig.core_width))
+    return frame + rng.uniform(0, PAPER_NOISE) * rng.standard_normal(frame.shape, np.float32), inside(scene.image)
 
 
 def clinical_scene(rng: np.random.Generator, shape: Shape, rig: Rig | None) -> Mosaic:
@@ -42,9 +42,9 @@ def clinical_scene(rng: np.random.Generator, shape: Shape, rig: Rig | None) -> M
     if rig:
         spacing = cone_spacing_um(log_uniform(rng, 0.2, 2)) * rng.uniform(0.8, 1.2) / rig.pixel_um
     else:
-        spacing = float(np.exp(rng.triangular(np.log(2.6), np.log(8), np.log(18))))
-    if rng.random() < 0.06:
-        spacing = rng.uniform(2, 3.5)
+        spacing = float(np.exp(rng.triangular(np.log(3), np.log(8), np.log(20))))
+    if rng.random() < 0.12:  # towards the fovea
+        spacing = rng.uniform(2, 4.5)
     return clinical_mosaic(rng, shape, max(spacing, 2))
 
 
@@ -76,12 +76,25 @@ def _clinical_noise(rng: np.random.Generator, frame: Picture, contrast: float) -
     return np.asarray(noise * np.sqrt(variance) * float(level * contrast), np.float32)
 
 
-def clinical_exposure(
-    rng: np.random.Generator, sharp: Picture, spacing: float, rig: Rig | None
-) -> tuple[Picture, Picture]:
-    """A frame and its ideal image, through any blur, noise and detector that a rig may have."""
-    frame, ideal = _clinical_blur(rng, sharp, spacing, rig), inside(sharp)
-    frame = frame + _clinical_noise(rng, frame, max(frame.std(), 0.05 * frame.mean()))
+def _evidence(frame: Picture, noise: Picture, spacing: float) -> float:
+    """How well the frame shows single cones, from 0 to 1, by signal over noise at the scale of a cone."""
+    signal, doubt = ((smooth(part, 0.2 * spacing) - smooth(part, 0.4 * spacing)).std() for part in (frame, noise))
+    return float(np.interp(signal / doubt, _EVIDENCE_RATIOS, (0, 1)) * np.interp(spacing, _RESOLVED_SPACINGS, (0, 1)))
+
+
+def clinical_exposure(rng: np.random.Generator, scene: Mosaic, rig: Rig | None) -> tuple[Picture, Picture]:
+    """A frame through any blur, noise and detector that a rig may have, and what a restorer should make of it.
+
+    That is the sharp image only as far as the frame holds evidence of it. Otherwise it is the frame without its
+    noise: a network that is asked for cones which the frame does not show learns to make them up.
+    """
+    blurred = _clinical_blur(rng, scene.image, scene.spacing, rig)
+    noise = _clinical_noise(rng, blurred, max(blurred.std(), 0.05 * blurred.mean()))
+    evidence = _evidence(blurred, noise, scene.spacing) if len(scene.cones) else 0
+    frame, ideal = blurred + noise, blurred + evidence * (inside(scene.image) - blurred)
+    if rng.random() < 0.15:  # a detector or a file format that compresses the highlights
+        knee = np.float32(blurred.mean() * log_uniform(rng, 0.5, 3))
+        frame, ideal = np.arcsinh(frame / knee), np.arcsinh(ideal / knee)
     if rng.random() < 0.1:  # saturation
         frame = np.minimum(frame, np.quantile(frame[::3, ::3], rng.uniform(0.95, 1)).astype(np.float32))
     return frame, ideal

@@ -32,6 +32,11 @@ class Mosaic:
     lost: Points
     spacing: float
 
+    def crop(self, top: int, left: int, side: int) -> "Mosaic":
+        cones, lost = (points - np.array([top, left]) for points in (self.cones, self.lost))
+        cones, lost = (points[((points > -0.5) & (points < side - 0.5)).all(1)] for points in (cones, lost))
+        return Mosaic(self.image[top : top + side, left : left + side], cones, lost, self.spacing)
+
 
 def cone_spacing_um(eccentricity_mm: float) -> float:
     """The distance between neighbouring cones of an average eye."""

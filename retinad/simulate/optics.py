@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from retinad.errors import UsageError
+
 Picture = NDArray[np.float32]
 
 PSF_RADIUS = 24  # pixels
@@ -31,6 +33,15 @@ class Rig:
     wavelength_nm: float = 790.0
     pupil_mm: float = 6.0
     pixel_um: float = 0.75
+
+    def __post_init__(self) -> None:
+        if not all(0 < value < np.inf for value in (self.wavelength_nm, self.pupil_mm, self.pixel_um)):
+            raise UsageError("the wavelength, the pupil and the pixel size must be positive")
+        if not (0.3 <= self.pixel_um <= 3 and 1 <= self.core_width <= 8):
+            raise UsageError(
+                f"the simulator covers pixels of 0.3 to 3 um and Airy cores of 1 to 8 pixels, but this rig has "
+                f"{self.pixel_um:g} um and {self.core_width:.3g}; check the units: nm, mm, and um on the retina"
+            )
 
     @property
     def core_width(self) -> float:

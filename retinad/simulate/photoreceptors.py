@@ -70,7 +70,7 @@ def clinical_mosaic(rng: np.random.Generator, shape: Shape, spacing: float) -> M
 
     # Where the cones are lost, or too small to resolve, the retina is flat or mottled, and dark or bright.
     bare = _patches(rng, shape, max(spacing, 4)) if rng.random() < 0.4 else np.zeros(shape, np.float32)
-    if rng.random() < 0.05:
+    if rng.random() < 0.08:
         bare[:] = 1
     present = _sample(bare, cones) < 0.5
     if rng.random() < 0.5:  # the lesion's edge runs between cones, or else fades across them
@@ -79,19 +79,16 @@ def clinical_mosaic(rng: np.random.Generator, shape: Shape, spacing: float) -> M
         image = (draw_spots(rng, shape, cones, brightness, sigma) + rods) * (1 - bare)
     image += smooth(image, 0.5 * spacing) * rng.uniform(0, 0.5)  # light that leaks into the neighbours
     # A site without its cone is not black: what fills it reflects a little, without a peak.
-    debris = draw_spots(rng, shape, lost, np.full(len(lost), rng.uniform(0, 0.15)), 0.4 * spacing)
+    debris = draw_spots(rng, shape, lost, np.full(len(lost), rng.uniform(0, 0.12)), 0.4 * spacing)
     image += debris * (1 - bare)
     cone_light = float(2 * np.pi * CONE_WIDTH**2 / 0.866 * 1.25)
-    roughness = rng.uniform(0.05, 0.5) if rng.random() < 0.5 else 0
+    roughness = rng.uniform(0.05, 0.5) if rng.random() < (0.8 if bare.all() else 0.5) else 0
     filling = np.exp(roughness * _mottling(rng, shape, log_uniform(rng, 2, 6)))
     image += bare * filling * (cone_light * rng.uniform(0, 1.3))
 
     # Light from deeper layers: faint in a confocal image, and most of the signal in a flood-lit one.
     depth = log_uniform(rng, 0.01, 0.06) if rng.random() < 0.7 else log_uniform(rng, 0.05, 0.25)
-    if bare.any() and not roughness:
-        image += depth * (3 + _mottling(rng, shape, max(0.7 * spacing, 2)) * (1 - bare)).clip(0)
-    else:
-        image += depth * (3 + _mottling(rng, shape, max(0.7 * spacing, 2))).clip(0)
+    image += depth * (3 + _mottling(rng, shape, max(0.7 * spacing, 2)) * (1 if roughness else 1 - bare)).clip(0)
     if rng.random() < 0.25:
         image *= vessel_shadows(rng, shape, max(spacing, 3))
     image *= np.exp(rng.uniform(0, 0.35) * random_field(rng, shape, rng.uniform(60, 200)))

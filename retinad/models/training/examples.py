@@ -15,7 +15,7 @@ Recipe = Literal["default", "paper"]
 
 SIDE = 96  # of an example, in pixels
 _SCENE_SIDE = 208
-_PAPER_SHARE = 0.1  # of the default recipe's scenes
+_PAPER_SHARE = 0.12  # of the default recipe's scenes
 # Simulating costs as much as learning, so both scenes and examples are drawn from a pool that renews slowly.
 _EXPOSURES_PER_SCENE, _SCENE_POOL = 10, 128
 _USES_PER_EXAMPLE, _EXAMPLE_POOL = 3, 1024
@@ -43,21 +43,21 @@ class Examples:
         scene, paper = self._scene(index // _EXPOSURES_PER_SCENE + int(rng.integers(_SCENE_POOL)))
         side = SIDE + 2 * PSF_RADIUS
         top, left = rng.integers(_SCENE_SIDE - side + 1, size=2)
-        sharp = scene.image[top : top + side, left : left + side]
-        frame, ideal = (ao.paper_exposure if paper else ao.clinical_exposure)(rng, sharp, scene.spacing, self._rig)
+        scene = scene.crop(top, left, side)
+        frame, ideal = (ao.paper_exposure if paper else ao.clinical_exposure)(rng, scene, self._rig)
         blank = None
         if not paper and rng.random() < 0.08:  # the empty border of a registered frame
             rows, columns = np.indices(frame.shape)
-            blank = rows + rng.normal(0, 0.3) * (columns - SIDE / 2) < rng.uniform(1, SIDE / 2)
+            blank = np.asarray(rows + rng.normal(0, 0.3) * (columns - SIDE / 2) < rng.uniform(1, SIDE / 2))
         levels = measure_levels(frame, self._normalisation, blank)
         gaps = np.zeros_like(frame)
-        for row, column in (scene.lost - [top + PSF_RADIUS, left + PSF_RADIUS]) * 16:
+        for row, column in (scene.lost - PSF_RADIUS) * 16:
             cv2.circle(gaps, (int(column), int(row)), int(0.33 * scene.spacing * 16), (scene.spacing,), -1, shift=4)
         pair = np.stack([levels.apply(frame), levels.apply(ideal), gaps])
         return pair if blank is None else pair * ~blank
 
     def batch(self, step: int, size: int) -> Picture:
-        """Normalised frames and their ideal images, of shape (size, 2, SIDE, SIDE)."""
+        """Normalised frames, their ideal images, and where cones are lost, of shape (size, 3, SIDE, SIDE)."""
         rng = np.random.default_rng([self._seed, 2, step])
         indices = step * size // _USES_PER_EXAMPLE + rng.integers(_EXAMPLE_POOL, size=size)
         return np.stack([_turned(rng, self._example(int(index))) for index in indices])

@@ -9,6 +9,7 @@ import onnx
 import torch
 
 from retinad.errors import RetinadError
+from retinad.io.writers import whole_or_nothing
 from retinad.models.session import open_session
 from retinad.models.training.networks import Network
 
@@ -35,15 +36,11 @@ def export(network: Network, path: Path, training: str) -> float:
     usage = {"normalisation": network.normalisation, "margin": network.margin, "multiple": network.multiple}
     onnx.helper.set_model_props(model, {key: str(value) for key, value in usage.items()} | {"training": training})
 
-    draft = path.with_name(f"{path.name}.part")  # a daemon may be reading the file that this replaces
-    try:
+    with whole_or_nothing(path, overwrite=True) as draft:
         draft.write_bytes(model.SerializeToString())
         difference = max(_difference(network, draft, shape) for shape in [(48, 208), (176, 128)])
         if not difference <= _TOLERANCE:
             raise RetinadError(f"the exported network differs from torch's by {difference:.1e}, so it was not kept")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     return difference
 
 

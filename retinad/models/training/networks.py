@@ -63,11 +63,11 @@ class Gate(nn.Module):
 
 
 class Block(nn.Module):
-    """A residual pair of 3x3 convolutions, with a gate between them."""
+    """A residual pair of convolutions, with a gate between them."""
 
-    def __init__(self, channels: int, pool: int, summary: int) -> None:
+    def __init__(self, channels: int, pool: int, summary: int, second_size: int) -> None:
         super().__init__()
-        self.first, self.second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.first, self.second = (nn.Conv2d(channels, channels, size, padding=size // 2) for size in (3, second_size))
         self.gate = Gate(channels, pool, summary)
 
     def forward(self, features: Tensor, survey: Tensor) -> Tensor:
@@ -78,15 +78,15 @@ class Block(nn.Module):
 class GatedUNet(Network):
     """The default: a U-Net on grids of 4 and 8 pixels, steered by two surveys. No layer works at full size."""
 
-    normalisation, margin, multiple = "local", 160, 16
+    normalisation, margin, multiple = "local", 148, 16
 
     def __init__(self, fine: int = 32, coarse: int = 64, summary: int = 64) -> None:
         super().__init__()
         self.stem = nn.Conv2d(1, fine, 12, stride=4, padding=4)
         self.first_survey, self.second_survey = Survey(fine, 4, summary), Survey(coarse, 2, summary)
         self.stem_gate, self.skip_gate = Gate(fine, 4, summary), Gate(fine, 4, summary)
-        self.encode, self.decode = Block(fine, 4, summary), Block(fine, 4, summary)
-        self.first_middle, self.second_middle = Block(coarse, 2, summary), Block(coarse, 2, summary)
+        self.encode, self.decode, self.refine = (Block(fine, 4, summary, 3) for _ in range(3))
+        self.first_middle, self.second_middle = (Block(coarse, 2, summary, 1) for _ in range(2))
         self.down = nn.Conv2d(fine, coarse, 2, stride=2)
         self.up = nn.Sequential(nn.Conv2d(coarse, 4 * fine, 1), nn.PixelShuffle(2))
         self.head = nn.Sequential(nn.Conv2d(fine, 16, 3, padding=1), nn.PixelShuffle(4))
@@ -98,5 +98,6 @@ class GatedUNet(Network):
         coarse = self.first_middle(self.down(fine), survey)
         survey = survey + self.second_survey(coarse)
         coarse = self.second_middle(coarse, survey)
-        restored: Tensor = self.head(self.decode(self.skip_gate(fine, survey) + self.up(coarse), survey))
+        fine = self.decode(self.skip_gate(fine, survey) + self.up(coarse), survey)
+        restored: Tensor = self.head(self.refine(fine, survey))
         return restored

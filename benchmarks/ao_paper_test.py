@@ -1,0 +1,58 @@
+"""The test of Fei et al. (2017), section 3.1: simulated mosaics, each through many PSFs, with noise up to 0.03.
+
+    python benchmarks/ao_paper_test.py [--mosaics 30] [--psfs 100] [MODEL ...]
+
+The mosaics are 128x128 pixels, at eccentricities of 0.5 to 1.5 mm, and span [0, 1]. Each figure is the mean and
+the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones` with the
+cones that were drawn, both without a border of 4 pixels.
+"""
+
+import argparse
+from collections.abc import Sequence
+
+import numpy as np
+
+import retinad
+from retinad import quality
+from retinad.simulate.ao import paper_exposure
+from retinad.simulate.cones import healthy_mosaic
+from retinad.simulate.optics import PSF_RADIUS, Rig
+
+SIDE, BORDER, SEED = 128, 4, 2017
+
+
+def within_border(positions: np.ndarray) -> quality.Cones:
+    inside = ((positions >= BORDER - 0.5) & (positions < SIDE - BORDER - 0.5)).all(1)
+    return quality.Cones(positions[inside], (SIDE - 2 * BORDER, SIDE - 2 * BORDER))
+
+
+def measure(image: np.ndarray, ideal: np.ndarray, true_count: int) -> tuple[float, float, float]:
+    found = within_border(quality.find_cones(image).positions)
+    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), found.error_rate(true_count)
+
+
+def paper_test(models: Sequence[str], mosaics: int, psfs: int) -> dict[str, np.ndarray]:
+    """For the blurred frames and for each model, a row of PSNR, SSIM and cone error for each frame."""
+    rng, rig, side = np.random.default_rng(SEED), Rig(), SIDE + 2 * PSF_RADIUS
+    rows: dict[str, list[tuple[float, float, float]]] = {name: [] for name in ("blurred", *models)}
+    for eccentricity_mm in np.linspace(0.5, 1.5, mosaics):
+        scene = healthy_mosaic(rng, (side, side), eccentricity_mm, rig)
+        true_count = within_border(scene.cones - PSF_RADIUS).count
+        frames, ideals = zip(*(paper_exposure(rng, scene, rig) for _ in range(psfs)), strict=True)
+        for name, results in rows.items():
+            images = frames if name == "blurred" else retinad.restore(np.stack(frames), "ao-cnn", model=name)
+            results += [measure(image, ideal, true_count) for image, ideal in zip(images, ideals, strict=True)]
+    return {name: np.array(results) for name, results in rows.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="*", default=["fei2017", "default"], metavar="MODEL")
+    parser.add_argument("--mosaics", type=int, default=30)
+    parser.add_argument("--psfs", type=int, default=100)
+    args = parser.parse_args()
+    print("| Images | PSNR, dB | SSIM | Cone error, % |\n|---|---|---|---|")
+    for name, results in paper_test(args.models, args.mosaics, args.psfs).items():
+        columns = zip(results.T, (2, 4, 2), strict=True)
+        cells = [f"{column.mean():.{digits}f} ± {column.std():.{digits}f}" for column, digits in columns]
+        print(f"| {name} | {' | '.join(cells)} |")
