@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from retinad.processors.mwnnm import low_rank, thesis
+from retinad.processors.mwnnm.backend import KERNELS
 from retinad.processors.mwnnm.low_rank import GROUP, PIXELS
 
 
@@ -65,5 +66,5 @@ def test_a_group_follows_a_sloping_layer(slope):
 def test_without_noise_the_patches_add_up_to_the_image():
     rows, columns = np.indices((64, 128))
     image = (np.sin((rows + 0.3 * columns) / 2) + np.cos(columns / 3)).astype(np.float32)
-    restored = low_rank.denoise(image.copy(), np.full((32, 64), 1e-6, np.float32))
+    restored = low_rank.denoise(image.copy(), np.full((32, 64), 1e-6, np.float32), KERNELS)
     np.testing.assert_allclose(restored[12:-12, 16:-16], image[12:-12, 16:-16], atol=0.01)

@@ -33,10 +33,14 @@ class Noise:
     typical: float  # the median variance
     has_blanks: bool  # whether some tiles have no noise at all
 
+    @property
+    def per_step(self) -> float:
+        """Turns a difference in brightness into a number of steps."""
+        return (_STEPS - 1) / (self.brightest - self.darkest)
+
     def at(self, brightness: Image, factor: float, out: Image) -> Image:
         """`factor` times the variance at each pixel of a smoothed image."""
-        per_step = (_STEPS - 1) / (self.brightest - self.darkest)
-        _look_up(brightness, np.float32(self.darkest), np.float32(per_step), self.variances * factor, out)
+        _look_up(brightness, np.float32(self.darkest), np.float32(self.per_step), self.variances * factor, out)
         return out
 
 

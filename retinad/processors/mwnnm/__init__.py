@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
+from retinad.errors import UsageError
 from retinad.processors.base import Image, Processor
 from retinad.processors.filters import enlarge
 from retinad.processors.mwnnm import fast, intensity, thesis
+from retinad.processors.mwnnm.arrays import open_cuda
+from retinad.processors.mwnnm.backend import KERNELS
 from retinad.processors.mwnnm.frame import Frame, prepare_frame
 from retinad.settings import Settings
 
@@ -22,6 +25,7 @@ class MwnnmSettings(Settings):
     intensity: Literal["log", "linear"] = Field("log", description="the scale of the input, and so of the output")
     noise_level: float | None = Field(None, gt=0, description="the noise's standard deviation, in the input's units")
     upsample: tuple[Factor, Factor] = Field((1, 1), description="for rows and columns; one number is for columns")
+    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto is the CPU: cuda has never run on a GPU")
 
     @field_validator("upsample", mode="before")
     @classmethod
@@ -31,6 +35,7 @@ class MwnnmSettings(Settings):
 
 class Prepared(NamedTuple):
     frame: Frame
+    sent: Frame  # the same, in the backend's memory
     logarithm: intensity.Logarithm | None  # how linear input was brought to a log scale
     denoised: thesis.Floats | None  # the thesis denoises each frame alone, before it averages them
 
@@ -42,6 +47,11 @@ class Mwnnm(Processor[Prepared]):
     def __init__(self, settings: MwnnmSettings) -> None:
         super().__init__(settings)
         self.neighbours, self.upsample = settings.neighbours, settings.upsample
+        self.backend = KERNELS
+        if settings.device == "cuda":
+            if settings.preset == "thesis":
+                raise UsageError("preset 'thesis' runs only on the CPU, so device cannot be 'cuda'")
+            self.backend, self.device = open_cuda(), "cuda"
 
     def prepare(self, frame: NDArray[Any]) -> Prepared:
         values, logarithm, level = intensity.fill_missing(frame), None, self.settings.noise_level
@@ -49,7 +59,8 @@ class Mwnnm(Processor[Prepared]):
             values, logarithm = intensity.take_logarithm(values)
             level = level and level / logarithm.typical
         prepared = prepare_frame(values, level)
-        return Prepared(prepared, logarithm, thesis.prepare(prepared) if self.settings.preset == "thesis" else None)
+        denoised = thesis.prepare(prepared) if self.settings.preset == "thesis" else None
+        return Prepared(prepared, self.backend.send(prepared), logarithm, denoised)
 
     def restore(self, window: Sequence[Prepared | None]) -> Image:
         target = window[self.neighbours]
@@ -57,7 +68,7 @@ class Mwnnm(Processor[Prepared]):
         others = [other for place, other in enumerate(window) if other and place != self.neighbours]
         frame = target.frame
         if target.denoised is None:
-            estimate = fast.restore(frame, [other.frame for other in others])
+            estimate = fast.restore(target.sent, [other.sent for other in others], self.backend)
         else:
             denoised = [(other.frame, other.denoised) for other in others if other.denoised is not None]
             estimate = thesis.restore(frame, target.denoised, denoised, register_frames=self.upsample != (1, 1))
@@ -79,5 +90,5 @@ class Mwnnm(Processor[Prepared]):
 
     def warm_up(self) -> None:
         """Kernels see only float32, and a frame with itself as its neighbour reaches them all."""
-        frame = prepare_frame(np.random.default_rng(0).random((8, 8)), None)
-        fast.restore(frame, [frame])
+        frame = self.backend.send(prepare_frame(np.random.default_rng(0).random((8, 8)), None))
+        fast.restore(frame, [frame], self.backend)

@@ -7,7 +7,8 @@ the residual back everywhere and start again. This feeds all of it back, once, a
 import numpy as np
 
 from retinad.processors.base import Image
-from retinad.processors.filters import blur, blurred_variance, halve, scratch
+from retinad.processors.filters import blurred_variance
+from retinad.processors.mwnnm.backend import Backend, Namespace, array_form_of, cell_pixels, per_pixel
 from retinad.processors.mwnnm.structure import Probe, Window, find_structure
 from retinad.processors.vectors import clip, fma, kernel, load, repeat, store
 
@@ -28,17 +29,17 @@ _BROAD_LIMIT = 2.1
 _FINE = (0.9, 0.8)  # the blur, in pixels, of what is given back
 
 
-def give_back(raw: Image, estimate: Image, variance: Image, dissent: Image) -> None:
+def give_back(raw: Image, estimate: Image, variance: Image, dissent: Image, backend: Backend) -> None:
     """Correct `estimate` in place. `variance`, of the raw noise, and `dissent`, which is overwritten, are by cell."""
-    residual = np.subtract(raw, estimate, out=scratch("difference", raw.shape))
-    cells = halve(residual, "cells")
-    broad = blur(cells, _BROAD, scratch("broad", cells.shape))
-    _split_off_broad(cells, broad, variance, np.float32(_BROAD_LIMIT**2 * blurred_variance(_BROAD) / 4))
-    lowered = np.multiply(dissent, -_TRUST, out=dissent)
+    residual = backend.xp.subtract(raw, estimate, out=backend.scratch("difference", raw.shape))
+    cells = backend.halve(residual, "cells")
+    broad = backend.blur(cells, _BROAD, "broad")
+    backend.run(_split_off_broad, cells, broad, variance, np.float32(_BROAD_LIMIT**2 * blurred_variance(_BROAD) / 4))
+    lowered = backend.xp.multiply(dissent, -_TRUST, out=dissent)
     lowered += 1
     lowered *= variance
-    _keep_findings(residual, find_structure(cells, lowered, _PROBE), broad)
-    estimate += blur(residual, _FINE, scratch("guide", raw.shape))
+    backend.run(_keep_findings, residual, find_structure(cells, lowered, _PROBE, backend), broad)
+    estimate += backend.blur(residual, _FINE, "guide")
 
 
 @kernel
@@ -52,6 +53,12 @@ def _split_off_broad(cells: Image, broad: Image, variance: Image, limit: np.floa
             store(cells, row, column, load(cells, row, column, 8) - mean)
 
 
+@array_form_of(_split_off_broad)
+def _split_off_broad_arrays(xp: Namespace, cells: Image, broad: Image, variance: Image, limit: np.float32) -> None:
+    broad *= xp.clip(broad * broad / (variance * limit) - 1, 0, 1)
+    cells -= broad
+
+
 @kernel
 def _keep_findings(residual: Image, found: Image, broad: Image) -> None:
     """Leave the residual as it is where structure was found, and only its broad part elsewhere."""
@@ -60,3 +67,9 @@ def _keep_findings(residual: Image, found: Image, broad: Image) -> None:
             weight = repeat(clip(load(found, row // 2, column, 8) * (1 / _FULL_WEIGHT), 0, 1))
             smooth = repeat(load(broad, row // 2, column, 8))
             store(residual, row, 2 * column, fma(load(residual, row, 2 * column, 16) - smooth, weight, smooth))
+
+
+@array_form_of(_keep_findings)
+def _keep_findings_arrays(xp: Namespace, residual: Image, found: Image, broad: Image) -> None:
+    weight, smooth = per_pixel(xp.clip(found / _FULL_WEIGHT, 0, 1)), per_pixel(broad)
+    residual[...] = ((cell_pixels(residual) - smooth) * weight + smooth).reshape(residual.shape)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.processors.base import Image
-from retinad.processors.filters import blur, scratch
+from retinad.processors.mwnnm.backend import Backend, Namespace, array_form_of, sliding
 from retinad.processors.vectors import clip, fma, kernel, load, store, where_less, zeros
 
 UNKNOWN = 1e4  # marks the cells near a pixel that one image lacks; far above 1 even after a blur
@@ -30,16 +30,16 @@ class Probe(NamedTuple):
     spread: tuple[float, float]  # of a finding to the cells around it, down and across
 
 
-def find_structure(cells: Image, variance: Image, probe: Probe) -> Image:
+def find_structure(cells: Image, variance: Image, probe: Probe, backend: Backend) -> Image:
     """For each cell of a difference, 0 if all its window means are within their limits, rising to 1 beyond them.
 
     `variance` is that of one pixel's noise. The rows are laid end to end, so a window at the side reaches into the
     opposite side's margin.
     """
-    found = scratch("found", cells.shape)
+    found = backend.scratch("found", cells.shape)
     lines = cells.reshape(1, -1), variance.reshape(1, -1), found.reshape(1, -1)
-    _test_windows(*lines, *_taps(probe.windows, cells.shape[1]), np.float32(1 / (probe.certain**2 - 1)))
-    return blur(found, probe.spread, scratch("structure", cells.shape))
+    backend.run(_test_windows, *lines, *_taps(probe.windows, cells.shape[1]), np.float32(1 / (probe.certain**2 - 1)))
+    return backend.blur(found, probe.spread, "structure")
 
 
 @cache
@@ -77,3 +77,25 @@ def _test_windows(
             strongest = where_less(strongest, mean * mean, mean * mean, strongest)
         excess = clip((strongest / load(variance, 0, place, _LANES) - 1) * slope, 0, 1)
         store(found, 0, place, where_less(strongest, UNKNOWN, excess, UNKNOWN))
+
+
+@array_form_of(_test_windows)
+def _test_windows_arrays(
+    xp: Namespace,
+    cells: Image,
+    variance: Image,
+    found: Image,
+    offsets: NDArray[np.int64],
+    taps: Image,
+    bounds: NDArray[np.int64],
+    slope: np.float32,
+) -> None:
+    """Cells are read in the kernel's runs, because a window that leaves the image is moved back by whole runs."""
+    last, tap = cells.size - _LANES, np.arange(len(taps))
+    places = xp.minimum(xp.arange(0, cells.size, _LANES), last)
+    shifted = sliding(xp, cells[0], (_LANES,))[xp.clip(xp.asarray(offsets)[:, None] + places, 0, last)]
+    windows = taps * ((bounds[:-1, None] <= tap) & (tap < bounds[1:, None]))
+    means = xp.asarray(windows) @ shifted.reshape(len(taps), -1)
+    runs = (means * means).max(axis=0)
+    strongest = xp.concatenate((runs[:last], runs[-_LANES:]))
+    found[...] = xp.where(strongest < UNKNOWN, xp.clip((strongest / variance - 1) * slope, 0, 1), UNKNOWN)
