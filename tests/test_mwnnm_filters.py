@@ -1,9 +1,11 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from retinad.processors.filters import blur, enlarge, gaussian, halve
+from retinad.processors.filters import blur, enlarge, gaussian, halve, scratch
 
 
 def white(shape):
@@ -32,3 +34,19 @@ def test_enlarge_is_exact_for_a_parabola(down, across):
     enlarged = enlarge(surface(*np.indices((12, 14))).astype(np.float32), np.s_[2:10, 3:11], (down, across))
     rows, columns = np.indices((8 * down, 8 * across))
     np.testing.assert_allclose(enlarged, surface(2 + rows / down, 3 + columns / across), atol=1e-5)
+
+
+def scratch_of_a_new_thread(shape):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(scratch, "test", shape).result()
+
+
+def test_scratch_passes_from_a_thread_that_has_ended_to_the_next_unless_it_is_large():
+    assert scratch_of_a_new_thread((4, 4)) is scratch_of_a_new_thread((4, 4))
+    assert scratch_of_a_new_thread((4096, 4096)) is not scratch_of_a_new_thread((4096, 4096))
+
+
+def test_running_threads_do_not_share_scratch():
+    scratch_of_a_new_thread((4, 4))
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(scratch, "test", (4, 4)).result() is not scratch_of_a_new_thread((4, 4))

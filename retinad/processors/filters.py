@@ -1,6 +1,7 @@
 """Single-threaded filters for float32 images, and the working memory that they write to."""
 
 import threading
+import weakref
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,25 @@ from retinad.processors.base import Image
 from retinad.processors.vectors import add_pairs, fma, kernel, load, store, zeros
 
 _LANES = 64
+_MOST_SPARE_BYTES = 2**25  # of one thread's arrays
 _memory = threading.local()
+_spare: list[dict[str, Image]] = []
+
+
+class _Lease:
+    """A thread's scratch arrays. The next thread inherits them, since each call of `restore` starts new threads."""
+
+    def __init__(self) -> None:
+        try:
+            self.arrays = _spare.pop()
+        except IndexError:
+            self.arrays = {}
+        weakref.finalize(self, _hand_on, self.arrays)
+
+
+def _hand_on(arrays: dict[str, Image]) -> None:
+    if sum(array.nbytes for array in arrays.values()) <= _MOST_SPARE_BYTES:
+        _spare.append(arrays)
 
 
 def scratch(name: str, shape: tuple[int, ...], fill: float | None = None) -> Image:
@@ -17,7 +36,9 @@ def scratch(name: str, shape: tuple[int, ...], fill: float | None = None) -> Ima
 
     Fresh memory costs a page fault every thousand pixels, which is more than most passes over them cost.
     """
-    arrays: dict[str, Image] = vars(_memory)
+    if not hasattr(_memory, "lease"):
+        _memory.lease = _Lease()
+    arrays: dict[str, Image] = _memory.lease.arrays
     if name not in arrays or arrays[name].shape != shape:
         arrays[name] = np.empty(shape, np.float32)
     if fill is not None:
