@@ -153,7 +153,11 @@ def _quantile(values: Image, share: float) -> float:
 
 @kernel
 def _look_up(brightness: Image, darkest: np.float32, per_step: np.float32, table: Image, out: Image) -> None:
+    """The steps have a loop of their own, because one that reads the table is not vectorised."""
+    steps = np.empty(out.shape[1], np.uint32)
     for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
+        for column in range(len(steps)):
             step = min(max((brightness[row, column] - darkest) * per_step, np.float32(0)), np.float32(_STEPS - 1))
-            out[row, column] = table[np.uint32(step)]
+            steps[column] = np.int32(step)
+        for column in range(len(steps)):
+            out[row, column] = table[steps[column]]

@@ -204,8 +204,10 @@ def aggregate(estimate: Image, tops: Image, row: int, left: int, sums: Image, co
 @kernel
 def _add_detail(sums: Image, cover: Image, out: Image) -> None:
     for row in range(out.shape[0]):
-        for column in range(out.shape[1]):
-            out[row, column] += sums[row, column] / max(cover[row, column], np.float32(_LEAST_COVER))
+        for column in range(0, out.shape[1], 16):
+            covered = load(cover, row, column, 16)
+            detail = load(sums, row, column, 16) / where_less(covered, _LEAST_COVER, _LEAST_COVER, covered)
+            store(out, row, column, load(out, row, column, 16) + detail)
 
 
 # The same pass in array form, for all groups at once. The first axis of each array runs over the groups.
