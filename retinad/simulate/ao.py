@@ -52,7 +52,7 @@ def _clinical_blur(rng: np.random.Generator, sharp: Picture, spacing: float, rig
     if rng.random() < 0.06:
         return inside(sharp)
     core_width = rig.core_width if rig else float(np.clip(spacing * log_uniform(rng, 0.2, 0.55), 1.3, 6))
-    rms_waves = rng.uniform(0, 0.1) if rng.random() < 0.3 else rng.uniform(0.08, 0.24)
+    rms_waves = rng.uniform(0, 0.1) if rng.random() < 0.25 else rng.uniform(0.09, 0.25)
     waves = loop_residual(rng, rms_waves)
     frame = blur(sharp, point_spread(waves, core_width))
     if rng.random() < 0.15:  # the correction holds only in part of the field

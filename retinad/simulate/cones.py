@@ -60,8 +60,10 @@ def _packing(steps: int) -> Points:
     return points
 
 
-def pack_cones(rng: np.random.Generator, shape: Shape, spacing: float) -> Points:
-    """Centres that fill an image and reach one spacing beyond it."""
+def pack_cones(
+    rng: np.random.Generator, shape: Shape, spacing: float, jitter: tuple[float, float] = (0.03, 0.09)
+) -> Points:
+    """Centres that fill an image and reach one spacing beyond it. Their scatter is within `jitter`, in spacings."""
     reach = np.hypot(*shape) / 2 / spacing * 1.1 + 2
     tile = (_packing(int(rng.choice(_SETTLING_STEPS))) + rng.uniform(0, _PACKING_SIDE, 2)) % _PACKING_SIDE
     corners = np.arange(-reach, reach, _PACKING_SIDE)
@@ -70,7 +72,7 @@ def pack_cones(rng: np.random.Generator, shape: Shape, spacing: float) -> Points
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     points = points @ turn * [spacing * stretch, spacing / stretch]
     points = points[(np.abs(points) < np.divide(shape, 2) + spacing).all(1)] + np.divide(shape, 2)
-    return np.asarray(points + rng.normal(0, spacing * rng.uniform(0.03, 0.09), points.shape))
+    return np.asarray(points + rng.normal(0, spacing * rng.uniform(*jitter), points.shape))
 
 
 def draw_spots(

@@ -59,12 +59,12 @@ def _rods(rng: np.random.Generator, shape: Shape, sites: Points, spacing: float)
 
 def clinical_mosaic(rng: np.random.Generator, shape: Shape, spacing: float) -> Mosaic:
     """A random piece of retina. Below a spacing of about 3 pixels the cones merge into a texture."""
-    sites = pack_cones(rng, shape, spacing)
+    sites = pack_cones(rng, shape, spacing, jitter=(0.01, 0.07))
     lost_share = rng.choice([0, rng.uniform(0.02, 0.12), rng.uniform(0.1, 0.5)], p=[0.25, 0.65, 0.1])
     dead = rng.random(len(sites)) < lost_share
     cones, lost = sites[~dead], sites[dead]
     neighbourhood = _sample(random_field(rng, shape, spacing * rng.uniform(1.5, 4)), cones)
-    brightness = np.exp(rng.normal(0, rng.uniform(0.2, 0.5), len(cones)) + rng.uniform(0.05, 0.35) * neighbourhood)
+    brightness = np.exp(rng.normal(0, rng.uniform(0.3, 0.7), len(cones)) + rng.uniform(0, 0.25) * neighbourhood)
     sigma = CONE_WIDTH * spacing * rng.uniform(0.92, 1.08)
     rods = _rods(rng, shape, sites, spacing) if spacing > 10 and rng.random() < 0.4 else np.float32(0)
 
@@ -81,7 +81,7 @@ def clinical_mosaic(rng: np.random.Generator, shape: Shape, spacing: float) -> M
     # A site without its cone is not black: what fills it reflects a little, without a peak.
     debris = draw_spots(rng, shape, lost, np.full(len(lost), rng.uniform(0, 0.12)), 0.4 * spacing)
     image += debris * (1 - bare)
-    cone_light = float(2 * np.pi * CONE_WIDTH**2 / 0.866 * 1.25)
+    cone_light = float(2 * np.pi * CONE_WIDTH**2 / 0.866 * 1.4)
     roughness = rng.uniform(0.05, 0.5) if rng.random() < (0.8 if bare.all() else 0.5) else 0
     filling = np.exp(roughness * _mottling(rng, shape, log_uniform(rng, 2, 6)))
     image += bare * filling * (cone_light * rng.uniform(0, 1.3))
@@ -91,5 +91,5 @@ def clinical_mosaic(rng: np.random.Generator, shape: Shape, spacing: float) -> M
     image += depth * (3 + _mottling(rng, shape, max(0.7 * spacing, 2)) * (1 if roughness else 1 - bare)).clip(0)
     if rng.random() < 0.25:
         image *= vessel_shadows(rng, shape, max(spacing, 3))
-    image *= np.exp(rng.uniform(0, 0.35) * random_field(rng, shape, rng.uniform(60, 200)))
+    image *= np.exp(rng.uniform(0, 0.3) * random_field(rng, shape, rng.uniform(60, 200)))
     return Mosaic(image.astype(np.float32), cones[present], lost[_sample(bare, lost) < 0.5], spacing)
