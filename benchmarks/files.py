@@ -5,6 +5,7 @@ python benchmarks/files.py [TRIAL...]
 
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import av
@@ -66,7 +67,7 @@ def reading():
     with scratch() as folder:
         for name, (write, bare) in BARE.items():
             write(path := folder / name, stack)
-            ours, theirs = seconds(lambda path=path: read(path), 5), seconds(lambda path=path, bare=bare: bare(path), 5)
+            ours, theirs = seconds(partial(read, path), 7), seconds(partial(bare, path), 7)
             lines.append(f"  {name}: {ours / theirs:.2f} ({1000 * ours:.0f} ms)")
     return "\n".join(lines)
 
@@ -82,7 +83,8 @@ def pick_up(daemon, number):
 
 def picking_up():
     with daemon_with(WATCH) as daemon:
-        return f"a finished file of 64 B-scans is stored within {max(pick_up(daemon, number) for number in range(5)):.2f} s"
+        slowest = max(pick_up(daemon, number) for number in range(5))
+    return f"a finished file of 64 B-scans is stored within {slowest:.2f} s"
 
 
 def many_known_files():
@@ -107,7 +109,7 @@ def many_known_files():
             during = rate()
             time.sleep(3)
             delay = pick_up(daemon, 1)
-    return f"{without:.0f} frames a second recorded, and {during:.0f} while 100,000 are rescanned; pick-up in {delay:.2f} s"
+    return f"{without:.0f} frames a second, and {during:.0f} while 100,000 files are rescanned; pick-up {delay:.2f} s"
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """What the benchmarks share: frames, a scratch daemon, and clocks and gauges that see every process."""
 
+import argparse
+import logging
 import os
 import tempfile
 import threading
@@ -16,6 +18,7 @@ from retinad.daemon.local import LocalDaemon
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 
+logging.getLogger("retinad").setLevel(logging.ERROR)  # these senders fill their buffers on purpose
 DATA = Path(os.environ["RETINAD_DATA"]) if os.environ.get("RETINAD_DATA") else None
 RECORD_ONLY = '[route.oct]\nprocessor = "none"\n[route.ao]\nprocessor = "none"\n'
 
@@ -110,8 +113,6 @@ def peak_memory(pid):
 
 
 def run_chosen(trials, doc):
-    import argparse
-
     names = {trial.__name__: trial for trial in trials}
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("trials", nargs="*", help=f"any of {', '.join(names)}; by default all")

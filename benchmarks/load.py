@@ -116,10 +116,10 @@ def long_scan():
             marks[number] = time.perf_counter()
             yield frame
 
-    with daemon_with(RECORD_ONLY) as daemon:
-        with retinad.Publisher(daemon.address, buffer_mb=0.3) as publisher:  # small, so that sending keeps step
-            for frame in marked():
-                publisher.send(frame)
+    # The buffer is small, so that sending keeps step with the acknowledgements.
+    with daemon_with(RECORD_ONLY) as daemon, retinad.Publisher(daemon.address, buffer_mb=0.3) as publisher:
+        for frame in marked():
+            publisher.send(frame)
     early, late = ((marks[start + 2000] - marks[start]) / 2 for start in (50, 50_000))
     return f"{early:.2f} ms a frame from frame 50, {late:.2f} ms from frame 50,000"
 
@@ -156,7 +156,7 @@ def open_page():
             rates[is_open].append((daemon.metric("frames_restored_total") - before) / (time.perf_counter() - started))
         assert daemon.metric("backlog_frames")
     closed, opened = np.mean(rates[False]), np.mean(rates[True])
-    return f"{closed:.1f} B-scans a second, and {opened:.1f} with Chromium on the same cores: {1 - opened / closed:.1%} less"
+    return f"{closed:.1f} B-scans a second; {opened:.1f} with the page open, {1 - opened / closed:.1%} less"
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ CHANNELS = 64
 MESSAGE_BYTES = 512 * MIB
 MESSAGE_FRAMES = 20_000
 SCAN_FRAMES = 10_000_000
+WHOLE_SCAN_FRAMES = 100  # for a processor that holds them all in memory
 OPEN_SCANS = 1_000
 FILE_BYTES = 256 * 1024 * MIB
 WHOLE_READ_BYTES = 2048 * MIB  # for the parts of a file that its library cannot decode frame by frame

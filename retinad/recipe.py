@@ -13,3 +13,8 @@ class Recipe(BaseModel, frozen=True):
     retinad_version: str
     neighbours: int
     upsample: tuple[int, int]
+    whole_scan: bool = False
+
+    def length(self, raw_length: int) -> int:
+        """How many frames a result has."""
+        return min(raw_length, 1) if self.whole_scan else raw_length

@@ -12,7 +12,7 @@ from retinad.io.omezarr import OmeImage
 from retinad.io.store import RawInfo, ResultInfo
 from retinad.io.writers import fill_image, finish_result
 from retinad.processors import DEFAULT_PROCESSORS, load_processor, recipe_of
-from retinad.processors.windows import restore_each
+from retinad.processors.windows import outputs_of, restore_each
 
 LOCK = ".reprocess.lock"
 
@@ -53,7 +53,7 @@ def reprocess_scan(
         else:
             result = store.create_result(folder, raw.geometry, info)
         done = result.recover()
-        wanted = [index for index in present if index not in done]
+        wanted = [index for index in outputs_of(restorer, present) if index not in done]
         fill_image(result, progress(restore_each(restorer, raw.read, present, wanted, threads), len(wanted)))
-        finish_result(result, info, present.stop)
+        finish_result(result, info, info.recipe.length(present.stop))
     return result.path, len(wanted)

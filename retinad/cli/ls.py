@@ -40,7 +40,9 @@ def _row(scan: dict[str, Any]) -> tuple[str, ...]:
     from retinad.io.indices import spell
 
     results = (
-        result["name"] + ("" if result["restored"] == scan["received"] else f" ({result['restored']} frames)")
+        result["name"]
+        + ("" if result["complete"] else f" ({result['restored']} so far)")
+        + (f" ({len(result['failed'])} failed)" if result["failed"] else "")
         for result in scan["results"]
     )
     return (

@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from retinad.cli.common import Assignments, Threads, printable, settings_from, with_progress
+from retinad.cli.common import PROCESSORS, Assignments, Threads, printable, settings_from, with_progress
 from retinad.errors import RetinadError, UsageError, cause_of
 
 
 def reprocess(
     paths: Annotated[list[Path], typer.Argument(metavar="SCAN...", help="Scans, or folders of scans.")],
     processor: Annotated[
-        str | None, typer.Option("--processor", "-p", help="[default: the scan's own, with its settings]")
+        str | None, typer.Option("--processor", "-p", help=f"{PROCESSORS} [default: the scan's own]")
     ] = None,
     assignments: Assignments = None,
     threads: Threads = None,

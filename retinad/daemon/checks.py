@@ -94,10 +94,12 @@ def _restoring_speed(modality: str, route: Route, threads: int) -> str:
     processor = load_processor(route.processor, route.settings)
     processor.warm_up()
     frames: list[Pixels] = list(oct_volume(8) if "oct" in modality else ao_video(8))
+    device, size = f"{route.processor} on the {processor.device} device", "x".join(map(str, frames[0].shape))
+    if processor.whole_scan:
+        started = time.perf_counter()
+        next(restore_each(processor, frames.__getitem__, range(4), [0]))
+        return f"{device}: {time.perf_counter() - started:.1f} s for a scan of 4 frames of {size}"
     endless, started = range(10**9), time.perf_counter()
     wanted = itertools.takewhile(lambda _: time.perf_counter() - started < TIMED_S, endless)
     count = sum(1 for _ in restore_each(processor, lambda index: frames[index % 8], endless, wanted, threads))
-    rate, size = count / (time.perf_counter() - started), "x".join(map(str, frames[0].shape))
-    return (
-        f"{route.processor} on the {processor.device} device, {threads} threads: {rate:.1f} frames a second of {size}"
-    )
+    return f"{device}, {threads} threads: {count / (time.perf_counter() - started):.1f} frames a second of {size}"

@@ -33,11 +33,10 @@ def is_restored(folder: Path, raw: RawInfo) -> bool:
 class Job:
     """A frame waits for its neighbours, is then due, and then runs. Each dict maps its index to its arrival time."""
 
-    def __init__(self, folder: Path, raw: RawInfo, recipe: Recipe, arrived: float) -> None:
+    def __init__(self, folder: Path, raw: RawInfo, result: Path | None, info: ResultInfo, arrived: float) -> None:
         self.folder, self.raw = folder, raw
         self._raw_image = OmeImage.open(folder / store.RAW)
-        self.result: Path | None
-        self.result, self.info = live_result(folder) or (None, ResultInfo(recipe=recipe, made_by="daemon"))
+        self.result, self.info = result, info
         self.present = self._raw_image.indices()
         self.restored = OmeImage.open(self.result).recover() if self.result else Indices()
         self._without = Indices.from_ranges(self.info.restored_without)
@@ -45,6 +44,10 @@ class Job:
         self._strikes: Counter[int] = Counter()
         self.due: dict[int, float] = {}
         self.running: dict[int, float] = {}
+        self._waiting: dict[int, float] = {}
+        self._find_backlog(arrived)
+
+    def _find_backlog(self, arrived: float) -> None:
         self._waiting = {index: arrived for index in self.present if index not in self.restored and self._usable(index)}
         for index in self._without:
             if index in self.present:
@@ -104,8 +107,10 @@ class Job:
         raw, recipe = self.raw, self.info.recipe
         header = {"msg": self.folder.name, "run": self.folder.name, "scan": raw.scan or self.folder.name}
         described = {"index": index, "count": raw.count, "modality": raw.modality, "processor": recipe.processor}
-        window = window_of(index, recipe.neighbours, set(filter(self._usable, self._around(index))))
-        return Task(number, result, recipe, index, window, not self.due, header | described)
+        return Task(number, result, recipe, index, self._window(index), not self.due, header | described)
+
+    def _window(self, index: int) -> list[int | None]:
+        return window_of(index, self.info.recipe.neighbours, set(filter(self._usable, self._around(index))))
 
     def put_back(self, index: int) -> None:
         arrived = self.running.pop(index)
@@ -139,11 +144,12 @@ class Job:
         return finished
 
     def _save(self, complete: bool) -> Path:
+        length = self.info.recipe.length
         info = self.info.model_copy(
             update={
                 "complete": complete,
                 "raw_frames": len(self.present) if complete else None,
-                "missing": self.restored.gaps(max(self.present.stop, self.raw.count or 0)) if complete else [],
+                "missing": self.restored.gaps(length(max(self.present.stop, self.raw.count or 0))) if complete else [],
                 "failed": dict(self._failed),
                 "restored_without": self._without.ranges(),
             }
@@ -153,7 +159,39 @@ class Job:
         if info != self.info:
             image = OmeImage.open(self.result)
             if complete:
-                image.grow(self.present.stop)
+                image.grow(length(self.present.stop))
             store.save_info(image, info)
             self.info = info
         return self.result
+
+
+class WholeScanJob(Job):
+    """The one output, frame 0, is due when the scan has ended, and again if frames come after that."""
+
+    def _find_backlog(self, arrived: float) -> None:
+        if self.present and not (self.info.complete and self.info.raw_frames == len(self.present)):
+            self._waiting[0] = arrived
+
+    def add(self, raw: RawInfo, indices: list[int], arrived: float) -> None:
+        self.raw, before = raw, len(self.present)
+        self.present = self.present.union(indices)
+        if len(self.present) > before and 0 not in self.due and self._usable(0):
+            self._waiting[0] = arrived
+
+    def stop_waiting(self, now: float) -> None:
+        if self.raw.complete:
+            super().stop_waiting(now)
+
+    def _usable(self, index: int) -> bool:
+        return not self._failed
+
+    def _window(self, index: int) -> list[int | None]:
+        return list(self.present)
+
+    def strike(self, index: int, cause: str) -> bool:
+        return super().strike(0, cause)
+
+
+def open_job(folder: Path, raw: RawInfo, recipe: Recipe, arrived: float) -> Job:
+    result, info = live_result(folder) or (None, ResultInfo(recipe=recipe, made_by="daemon"))
+    return (WholeScanJob if info.recipe.whole_scan else Job)(folder, raw, result, info, arrived)

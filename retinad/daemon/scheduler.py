@@ -14,7 +14,7 @@ from pathlib import Path
 from retinad.daemon.activity import Activity
 from retinad.daemon.config import Config
 from retinad.daemon.health import RESTORATION, Health
-from retinad.daemon.job import Job
+from retinad.daemon.job import Job, open_job
 from retinad.daemon.metrics import Metrics
 from retinad.daemon.output import OutputFolder
 from retinad.daemon.supervisor import WorkerProcess
@@ -131,7 +131,7 @@ class Scheduler:
         folder, info = recorded.folder, recorded.info
         if info.recipe and not any(task.result.parent == folder for task in self._running.values()):
             with self._using_store(folder):
-                self._jobs[folder] = job = Job(folder, info, info.recipe, recorded.arrived)
+                self._jobs[folder] = job = open_job(folder, info, info.recipe, recorded.arrived)
                 del self._unopened[folder]
                 job.stop_waiting(time.time())
 

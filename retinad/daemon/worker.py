@@ -20,7 +20,7 @@ from retinad.io.omezarr import OmeImage
 from retinad.io.store import RAW
 from retinad.processors import RECORD_ONLY, load_processor, recipe_of
 from retinad.processors.base import Image, Processor
-from retinad.processors.windows import Channels, prepare_frame, restore_window, thread_count
+from retinad.processors.windows import Channels, check_whole_scan, prepare_frame, restore_window, thread_count
 from retinad.recipe import Recipe
 
 NICENESS = 5  # recording comes first
@@ -128,6 +128,8 @@ class Worker:
     def _restore(self, task: Task, processor: Processor[Any]) -> Reply:
         scan, culprit = None, task.index
         try:
+            if task.recipe.whole_scan:
+                check_whole_scan(len(task.window))
             scan = self._enter(task)
             frames: dict[int | None, Channels] = {}
             with self._cores[task.header["modality"]]:
@@ -138,7 +140,10 @@ class Worker:
                     frames[culprit] = self._prepared(scan, culprit, processor)
                 culprit = self._working_on.value = task.index
                 image = restore_window(processor, [frames.get(index) for index in task.window])
-            seconds, gauges = time.perf_counter() - started, processor.gauges(frames[task.index][0])
+            seconds, gauges = (
+                time.perf_counter() - started,
+                processor.gauges(frames[task.index][0]) if task.index in frames else {},
+            )
             if self._feed:
                 self._feed.send(image, scan.result.geometry, task.header)
             scan.store(task, image)

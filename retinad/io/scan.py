@@ -34,6 +34,8 @@ class StoredFrames:
         self.spacing_um = self.image.geometry.spacing_um
         self.interval_s = self.image.geometry.interval_s
         self._expected = expected or self.metadata.get("count") or 0
+        if expected and self.metadata["recipe"].get("whole_scan"):
+            self._expected = 1
 
     @cached_property
     def present(self) -> Indices:

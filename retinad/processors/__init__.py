@@ -15,6 +15,10 @@ DEFAULT_PROCESSORS = {"oct": "mwnnm", "ao": "ao-cnn"}  # by modality
 _CLASSES = {
     "mwnnm": ("retinad.processors.mwnnm", "Mwnnm"),
     "ao-cnn": ("retinad.processors.ao_cnn", "AoCnn"),
+    "oct-sparse": ("retinad.processors.oct_sparse", "OctSparse"),
+    "sparse-code": ("retinad.processors.sparse_code", "SparseCode"),
+    "fundus-sr": ("retinad.processors.fundus_sr", "FundusSr"),
+    "blind-deconv": ("retinad.processors.blind_deconv", "BlindDeconv"),
 }
 
 
@@ -38,4 +42,5 @@ def recipe_of(name: str, processor: Processor[Any]) -> Recipe:
         retinad_version=__version__,
         neighbours=processor.neighbours,
         upsample=processor.upsample,
+        whole_scan=processor.whole_scan,
     )

@@ -24,6 +24,7 @@ class Processor(ABC, Generic[Prepared]):
 
     neighbours: int = 0  # frames used on each side of the restored one
     upsample: tuple[int, int] = (1, 1)  # output size over input size, for rows and columns
+    whole_scan: bool = False  # all frames, with their channels, make one window and one output
     device: str = "cpu"  # the device really in use
     model_sha256: str | None = None
 

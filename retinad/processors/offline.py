@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retinad.arrays import as_stack, check_frame, frame_shape, name_axes, stack_order
+from retinad.arrays import FRAME_AXES, as_stack, check_frame, frame_shape, name_axes, stack_order
 from retinad.errors import InputError
 from retinad.processors import load_processor
 from retinad.processors.base import Image
@@ -22,7 +22,7 @@ def restore(
     frames
         (frames, rows, columns), or one (rows, columns) image, of any integer or float dtype. B-scan rows are depth.
     processor
-        "mwnnm" for OCT, or "ao-cnn" for adaptive optics.
+        "mwnnm" for OCT, "ao-cnn" for adaptive optics, or another of those in docs/processors.md.
     axes
         What the axes are, such as "zyx", "yxc" or "tcyx". Without it, a last axis of 3 or 4 is colour.
         Channels are restored one by one.
@@ -33,7 +33,7 @@ def restore(
 
     Returns
     -------
-    float32, in the input's units and order of axes.
+    float32, in the input's units and order of axes. "fundus-sr" gives one frame for the whole scan.
     """
     restorer = load_processor(processor, settings)
     try:
@@ -44,9 +44,10 @@ def restore(
     check_frame(frame_shape(array.shape, axes), array.dtype)
     stack = as_stack(array, axes)
     rows, columns = np.multiply(stack.shape[-2:], restorer.upsample)
-    restored = np.empty((*stack.shape[:-2], rows, columns), np.float32)
+    restored = np.empty((1 if restorer.whole_scan else len(stack), *stack.shape[1:-2], rows, columns), np.float32)
     indices = range(len(stack))
     for index, image in restore_each(restorer, stack.__getitem__, indices, indices, threads):
         restored[index] = image
     order = stack_order(axes)
-    return restored.reshape(*(array.shape[axis] for axis in order[:-2]), rows, columns).transpose(np.argsort(order))
+    leading = [1 if restorer.whole_scan and axes[axis] in FRAME_AXES else array.shape[axis] for axis in order[:-2]]
+    return restored.reshape(*leading, rows, columns).transpose(np.argsort(order))

@@ -2,14 +2,15 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
+from retinad import limits
 from retinad.arrays import Pixels, native
-from retinad.errors import UsageError
+from retinad.errors import InputError, UsageError
 from retinad.processors.base import Image, Processor
 
 Channels = list[Any]  # one prepared plane for each channel of a frame
@@ -29,14 +30,25 @@ def window_of(index: int, neighbours: int, present: Container[int]) -> list[int 
     return [other if other in present else None for other in range(index - neighbours, index + neighbours + 1)]
 
 
+def outputs_of(processor: Processor[Any], present: Collection[int]) -> Collection[int]:
+    return range(min(len(present), 1)) if processor.whole_scan else present
+
+
+def check_whole_scan(frames: int) -> None:
+    if frames > limits.WHOLE_SCAN_FRAMES:
+        raise InputError(f"{frames} frames are past the limit of {limits.WHOLE_SCAN_FRAMES} that make one image")
+
+
 def prepare_frame(processor: Processor[Any], frame: Pixels) -> Channels:
+    if processor.whole_scan:
+        return [processor.prepare(native(frame))]
     return [processor.prepare(plane) for plane in native(frame).reshape(-1, *frame.shape[-2:])]
 
 
 def restore_window(processor: Processor[Any], window: Sequence[Channels | None]) -> Image:
     planes = [
         processor.restore([None if frame is None else frame[channel] for frame in window])
-        for channel in range(len(window[processor.neighbours] or ()))
+        for channel in range(max(len(frame or ()) for frame in window))
     ]
     return planes[0] if len(planes) == 1 else np.stack(planes)
 
@@ -44,12 +56,17 @@ def restore_window(processor: Processor[Any], window: Sequence[Channels | None])
 def restore_each(
     processor: Processor[Any],
     read: Callable[[int], Pixels],
-    present: Container[int],
+    present: Collection[int],
     wanted: Iterable[int],
     threads: int | None = None,
 ) -> Iterator[tuple[int, Image]]:
     """Yield the `wanted` frames restored, in rising order. Frames are read in order, once, on the caller's thread."""
     threads = thread_count(threads)
+    if processor.whole_scan:
+        check_whole_scan(len(present))
+        if any(True for _ in wanted):
+            yield 0, restore_window(processor, [prepare_frame(processor, read(index)) for index in present])
+        return
     prepared: dict[int, Future[Channels]] = {}
     running: deque[tuple[int, Future[Image]]] = deque()
 

@@ -1,0 +1,163 @@
+"""Time the processors through the library, the command and the daemon, each beside its peer in the same run.
+
+python benchmarks/speed.py [TABLE...]
+
+Rates are frames a second. Memory is the peak over all processes. BM3D is timed if the package bm3d is installed.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from functools import cache, partial
+from importlib.resources import files
+
+import cv2
+import numpy as np
+import psutil
+from harness import (
+    ao_frames,
+    b_scans,
+    daemon_with,
+    peak_memory,
+    run_chosen,
+    scratch,
+    seconds,
+    send,
+    wait_until_restored,
+)
+
+import retinad
+from retinad.daemon.local import LocalDaemon
+
+COMMAND = [sys.executable, "-m", "retinad"]
+FRAMES = {"mwnnm": b_scans, "oct-sparse": b_scans, "sparse-code": b_scans, "ao-cnn": ao_frames}
+FRAMES |= {"blind-deconv": ao_frames, "fundus-sr": ao_frames}
+
+
+def table(*rows):
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return "\n".join(["\n", lines[0], "|" + "---|" * len(rows[0]), *lines[1:], ""])
+
+
+def figure(value):
+    return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def size(shape):
+    return "x".join(map(str, shape))
+
+
+@cache
+def peer_rate(processor, shape):
+    """OpenCV's multi-frame non-local means for OCT, and the paper's network in ONNX Runtime for AO, on all cores."""
+    if FRAMES[processor] is b_scans:
+        five = list(b_scans(50, shape)[:5])
+        return 1 / seconds(partial(cv2.fastNlMeansDenoisingMulti, five, 2, 5, None, 25, 7, 21), 2)
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    model = files("retinad.models").joinpath("fei2017.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    feed = {session.get_inputs()[0].name: np.float32(ao_frames(1, shape)[None] / 4096)}
+    return 1 / seconds(partial(session.run, None, feed), 3)
+
+
+def library_rate(processor, frames, repeats=2, **options):
+    retinad.restore(frames[:3, :64, :64], processor, **options)
+    return len(frames) / seconds(partial(retinad.restore, frames, processor, **options), repeats)
+
+
+def command_rate(processor, frames):
+    """The whole command, with its start-up, from an NPY file into another."""
+    with scratch() as folder:
+        np.save(folder / "in.npy", frames)
+        started = time.perf_counter()
+        command = [*COMMAND, "restore", folder / "in.npy", "-o", folder / "out.npy", "--processor", processor]
+        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            with peak_memory(process.pid) as peak:
+                assert process.wait() == 0
+                rate = len(frames) / (time.perf_counter() - started)
+    return rate, peak[0]
+
+
+def daemon_rate(processor, frames):
+    """From the first frame sent to the last result synced; and while it drains what was recorded in a burst."""
+    with daemon_with(f'[route.oct]\nprocessor = "{processor}"\n') as daemon, peak_memory(daemon.process.pid) as peak:
+        started = time.perf_counter()
+        send(daemon, frames)
+        recorded, left = time.perf_counter(), daemon.metric("backlog_frames")
+        wait_until_restored(daemon)
+        finished = time.perf_counter()
+    return len(frames) / (finished - started), left / (finished - recorded), peak[0]
+
+
+def interfaces():
+    rows = [("Processor", "Scan", "Peer", "Library", "Over peer", "Command", "Daemon", "Draining", "Daemon MB")]
+    scans = [("mwnnm", 1000), ("mwnnm", 60), ("mwnnm", 3), ("ao-cnn", 1000), ("ao-cnn", 60), ("ao-cnn", 3)]
+    for processor, count in [*scans, ("oct-sparse", 12), ("sparse-code", 24), ("blind-deconv", 12), ("fundus-sr", 4)]:
+        frames = FRAMES[processor](max(count, 50))[:count]
+        library = library_rate(processor, frames, 1 if count == 1000 else 2)
+        peer = processor in ("mwnnm", "oct-sparse", "ao-cnn") and peer_rate(processor, frames.shape[1:])
+        (command, _), (daemon, draining, memory) = command_rate(processor, frames), daemon_rate(processor, frames)
+        shares = [f"{figure(rate)} ({rate / library:.0%})" for rate in (command, daemon, draining)]
+        shares[2] = shares[2] if count == 1000 else ""
+        beside = (figure(peer), figure(library), f"{figure(library / peer)}x") if peer else ("", figure(library), "")
+        rows.append((f"`{processor}`", size(frames.shape), *beside, *shares, f"{memory:.0f}"))
+    return table(*rows)
+
+
+def sizes():
+    rows = [
+        ("Processor", "Frame", "Peer", "Library", "Over peer", "ns a pixel", "uint16", "float32", "2 threads over 1")
+    ]
+    shapes = [("mwnnm", shape) for shape in ((450, 900), (256, 256), (496, 768), (1024, 512), (2048, 1000))]
+    shapes += [("ao-cnn", shape) for shape in ((512, 512), (150, 150), (846, 584), (1500, 1500))]
+    for processor, shape in shapes:
+        frames = FRAMES[processor](int(np.clip(3e7 // np.prod(shape), 20, 400)), shape)
+        eight_bit = np.uint8(frames / frames.max() * 255)
+        rate, peer = library_rate(processor, eight_bit, threads=2), peer_rate(processor, shape)
+        others = [library_rate(processor, frames.astype(dtype), threads=2) for dtype in (np.uint16, np.float32)]
+        speed_up = rate / library_rate(processor, eight_bit, threads=1)
+        rates = (figure(peer), figure(rate), f"{figure(rate / peer)}x", figure(1e9 / rate / np.prod(shape)))
+        rows.append((f"`{processor}`", size(shape), *rates, *map(figure, others), f"{speed_up:.2f}"))
+    return table(*rows)
+
+
+def slow_peers():
+    """On a crop, scaled to a whole B-scan by area. The thesis denoises each frame once, whatever its neighbours."""
+    crop = b_scans(50)[2, 130:258, 300:556]
+    methods = {'`mwnnm` with `preset="thesis"`, one core': partial(retinad.restore, crop, preset="thesis")}
+    try:
+        import bm3d
+
+        methods["BM3D"] = partial(bm3d.bm3d, crop / 255, 0.13)
+    except ImportError:
+        pass
+    rows = [(name, figure(seconds(method) * 450 * 900 / crop.size)) for name, method in methods.items()]
+    return table(("Method", "Seconds for a 450x900 B-scan"), *rows)
+
+
+def first_results():
+    def run(*arguments):
+        subprocess.run([*COMMAND, *arguments], check=True, capture_output=True)
+
+    with scratch() as folder:
+        np.save(folder / "in.npy", b_scans(3, (256, 256)))
+        restore = partial(run, "restore", folder / "in.npy", "-o", folder / "out.npy", "--overwrite")
+        daemon, times = LocalDaemon(folder), {}
+        for name, work in (("Restore 3 small B-scans", restore), ("Start the daemon", daemon.start)):
+            os.environ["NUMBA_CACHE_DIR"] = str(folder / name)
+            for _ in range(2):
+                times.setdefault(name, []).append(f"{seconds(work):.1f}")
+                if work is not restore:
+                    daemon.stop()
+        del os.environ["NUMBA_CACHE_DIR"]
+    rows = [(name, *pair) for name, pair in times.items()]
+    return table(
+        ("Seconds to", "First time", "After that"), ("`--help`", "", f"{seconds(partial(run, '--help'), 5):.2f}"), *rows
+    )
+
+
+if __name__ == "__main__":
+    run_chosen([interfaces, sizes, slow_peers, first_results], __doc__)

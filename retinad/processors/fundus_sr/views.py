@@ -1,0 +1,80 @@
+"""Register a scan's frames, even out their illumination, and find what in them cannot be trusted."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from retinad.processors.base import Image
+from retinad.processors.fundus_sr.model import View
+from retinad.processors.rigid import STILL, Motion, find_motion, texture
+
+LEAST_CORRELATION = 0.6
+ILLUMINATION = (25, 25)  # pixels, over which lighting may differ between frames
+DARK = 0.12  # of the bright level; below it lies the surround of the camera's aperture
+OUTLIER = 5.0  # typical differences from the reference, beyond which a frame shows something else
+TRIED_AS_REFERENCE = 3
+
+
+def _local_mean(image: Image) -> Image:
+    return np.asarray(cv2.blur(cv2.blur(image, ILLUMINATION), ILLUMINATION))
+
+
+def _levelled(plane: Image, expected: Image, trust: Image) -> Image:
+    """`plane` under the light of `expected`. A bowl is fitted first, because a local mean lags at the edges."""
+    floor = np.float32(0.05 * np.abs(expected).mean() + 1e-12)
+    ratio = np.log((np.abs(expected) + floor) / (np.abs(plane) + floor))
+    down, across = np.ix_(*(np.linspace(-1, 1, length, dtype=np.float32) for length in plane.shape))
+    terms = np.broadcast_arrays(np.ones_like(down), down, across, down * down, down * across, across * across)
+    step = max(1, min(plane.shape) // 64)
+    *basis, wanted = ((each[::step, ::step] * trust[::step, ::step]).ravel() for each in (*terms, ratio))
+    bowl = sum(
+        term * factor for term, factor in zip(terms, np.linalg.lstsq(np.transpose(basis), wanted)[0], strict=True)
+    )
+    gain = np.exp(bowl + _local_mean((ratio - bowl) * trust) / (_local_mean(trust) + 1e-3))
+    return np.asarray((plane + floor) * gain - floor, np.float32)
+
+
+def _features(frame: Image) -> Image:
+    """Texture relative to the local brightness. The aperture's edge stays still while the eye moves, so it is out."""
+    grey = frame.mean(axis=0)
+    level = cv2.GaussianBlur(grey, (0, 0), 3)
+    floor = DARK * max(float(np.percentile(level[::4, ::4], 90)), 1e-9)
+    outside = cv2.morphologyEx((level < floor).view(np.uint8), cv2.MORPH_OPEN, np.ones((15, 15), np.uint8))
+    inside = 1 - cv2.blur(cv2.dilate(outside, np.ones((41, 41), np.uint8)).astype(np.float32), (9, 9))
+    relative = texture(grey) * (inside if inside.mean() > 0.1 else 1) / np.maximum(level, floor)
+    most = np.percentile(np.abs(relative[::2, ::2]), 97)  # a reflection must not outweigh the vessels
+    return np.asarray(np.clip(relative, -most, most), np.float32)
+
+
+def register_frames(frames: Sequence[Image]) -> dict[int, Motion]:
+    """The motion of each usable frame, the reference first. That is the first frame that most of the others match."""
+    features = [_features(frame) for frame in frames]
+    best: dict[int, Motion] = {}
+    for reference in range(min(len(frames), TRIED_AS_REFERENCE)):
+        motions = {reference: STILL}
+        for index in set(range(len(frames))) - {reference}:
+            motion, correlation = find_motion(features[reference], features[index])
+            if correlation >= LEAST_CORRELATION:
+                motions[index] = motion
+        best = max(best, motions, key=len)
+        if 2 * len(best) > len(frames):
+            break
+    return best if len(best) > 1 else {int(np.argmax([frame.mean() for frame in frames])): STILL}
+
+
+def views_of(planes: Sequence[Image], motions: dict[int, Motion], factor: int) -> list[View]:
+    first, *others = motions
+    reference = planes[first]
+    views = [View(reference, np.ones_like(reference), STILL, factor)]
+    for index in others:
+        plane, motion = planes[index], motions[index]
+        expected = View(plane, plane, motion, 1).observe(reference)
+        trust = covered = np.asarray(cv2.warpAffine(views[0].trust, motion, plane.shape[::-1]) > 0.999, np.float32)
+        for _ in range(2):  # the second time, what disagreed has no say in the illumination
+            levelled = _levelled(plane, expected, trust)
+            differences = np.abs(cv2.GaussianBlur((levelled - expected) * covered, (0, 0), 1.5))
+            typical = float(np.percentile(differences[::2, ::2], 75))
+            trust = covered * cv2.erode((differences <= OUTLIER * typical).view(np.uint8), np.ones((5, 5), np.uint8))
+        views.append(View(levelled, trust, motion, factor))
+    return views

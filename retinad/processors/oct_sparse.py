@@ -1,0 +1,114 @@
+"""Despeckle a B-scan by coding its patches together with its neighbours' (Thapa, 2015, section 4.3)."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from retinad.processors.base import Image, Processor
+from retinad.processors.mwnnm.frame import Frame, prepare_frame
+from retinad.processors.mwnnm.fusion import aligned_difference
+from retinad.processors.mwnnm.intensity import fill_missing
+from retinad.processors.registration import OUTSIDE
+from retinad.processors.sparse.dictionaries import patch_dictionary
+from retinad.processors.sparse.learning import k_means, k_svd, nearest
+from retinad.processors.sparse.patches import map_patches, sample_patches
+from retinad.processors.sparse.pursuit import Dictionary
+from retinad.processors.vectors import kernel
+from retinad.settings import Settings
+
+PATCH, STEP = (4, 16), (2, 4)
+MOST_ALIKE = 0.8
+CLUSTERS, TRAINING_PATCHES = 90, 30_000
+NOISE_ATOM = (1.6, 10.0)  # noise variances that an atom must explain: for each B-scan, and once for being the best
+
+Coder = Callable[[Image, float], Image]  # groups of patches and the least gain in, their rebuilt patches out
+
+
+class OctSparseSettings(Settings):
+    dictionary: Literal["nonlinear", "ksvd"] = "nonlinear"
+    coefficients: int = Field(3, ge=1, le=16, description="L, the most atoms in each patch")
+    neighbours: int = Field(2, ge=0, le=8, description="B-scans used on each side")
+
+
+@cache
+def _nonlinear() -> Dictionary:
+    return Dictionary(patch_dictionary("nonlinear", PATCH, MOST_ALIKE))
+
+
+class OctSparse(Processor[Frame]):
+    """Where the thesis is silent: a patch is 16 A-scans wide and 4 rows deep; its mean is kept apart from its L
+    atoms; neighbours are registered first, and one that does not correlate is left out whole; and the pursuit
+    stops before an atom that the estimated noise would explain.
+    """
+
+    settings_type = OctSparseSettings
+    settings: OctSparseSettings
+
+    def __init__(self, settings: OctSparseSettings) -> None:
+        super().__init__(settings)
+        self.neighbours = settings.neighbours
+
+    def prepare(self, frame: NDArray[Any]) -> Frame:
+        return prepare_frame(fill_missing(frame), None)
+
+    def restore(self, window: Sequence[Frame | None]) -> Image:
+        target = window[self.neighbours]
+        assert target is not None
+        images = [target.pixels]
+        for place, other in enumerate(window):
+            if other and place != self.neighbours and (difference := aligned_difference(target, other)) is not None:
+                images.append(target.pixels + np.where(difference > OUTSIDE * 1e-8, 0, difference))
+        least_gain = target.noise.typical * target.noise_gain * (NOISE_ATOM[0] * len(images) + NOISE_ATOM[1])
+        count = self.settings.coefficients
+        code = _learned(images, count) if self.settings.dictionary == "ksvd" else _coder(_nonlinear(), count)
+
+        def rebuild(groups: Image) -> Image:
+            means = groups.mean(axis=2, keepdims=True)
+            return _median(code(groups - means, least_gain) + means)
+
+        restored = map_patches(rebuild, images, PATCH, STEP)
+        if target.blank is not None:
+            np.copyto(restored, target.pixels, where=target.blank)
+        return np.asarray(np.clip(restored[target.inside], *target.limits) * np.float32(target.unit))
+
+
+def _coder(dictionary: Dictionary, count: int) -> Coder:
+    return lambda groups, least_gain: dictionary.rebuild(dictionary.code(groups, count, least_gain))
+
+
+def _learned(images: list[Image], count: int) -> Coder:
+    """One K-SVD dictionary for each cluster, learned from the mean of the registered B-scans."""
+    examples = sample_patches(images, PATCH, min(TRAINING_PATCHES, images[0].size)).mean(axis=1)
+    examples -= examples.mean(axis=1, keepdims=True)
+    centres, start = k_means(examples, CLUSTERS), patch_dictionary("dct", PATCH, 0.5)[1:]
+    labels = nearest(examples, centres)
+    coders = [_coder(k_svd(examples[labels == cluster], start, count, 2), count) for cluster in range(len(centres))]
+
+    def code(groups: Image, least_gain: float) -> Image:
+        labels, rebuilt = nearest(groups.mean(axis=1), centres), np.empty_like(groups)
+        for cluster in np.unique(labels):
+            rebuilt[labels == cluster] = coders[cluster](groups[labels == cluster], least_gain)
+        return rebuilt
+
+    return code
+
+
+@kernel
+def _median(groups: Image) -> Image:
+    """Across the B-scans of each group, which this sorts in place."""
+    total, frames, pixels = groups.shape
+    medians = np.empty((total, pixels), np.float32)
+    for index in range(total):
+        group = groups[index]
+        for low in range(frames // 2 + 1):
+            for high in range(low + 1, frames):
+                for pixel in range(pixels):
+                    first, second = group[low, pixel], group[high, pixel]
+                    group[low, pixel], group[high, pixel] = min(first, second), max(first, second)
+        for pixel in range(pixels):
+            medians[index, pixel] = (group[(frames - 1) // 2, pixel] + group[frames // 2, pixel]) * np.float32(0.5)
+    return medians
