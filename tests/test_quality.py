@@ -128,6 +128,12 @@ def test_sharpness_is_not_fooled_by_noise_or_brightness(mosaic):
     assert quality.sharpness(frame + frame.std() * noise(frame.shape)) == pytest.approx(reading, abs=0.03)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_noise_does_not_pass_for_detail_in_a_frame_far_out_of_focus(mosaic, seed):
+    frame = defocused(mosaic, 0.6)
+    assert quality.sharpness(frame + 2.5 * frame.std() * noise(frame.shape, seed)) <= quality.sharpness(frame) + 0.1
+
+
 @given(seeds, st.integers(1, 300), st.integers(1, 300))
 def test_noise_alone_has_no_sharpness(seed, rows, columns):
     assert quality.sharpness(noise((rows, columns), seed)) == 0

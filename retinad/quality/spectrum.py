@@ -39,7 +39,7 @@ def sharpness(image: ArrayLike) -> float:
     """The share of the texture's power that lies in detail of 3 to 14 pixels, from 0 to 1. It falls with defocus.
 
     It is taken from the central 256x256 pixels. Gain and offset do not change it, and the noise's power is
-    subtracted first. Compare it between frames of one place and one rig; a frame with no texture gives 0.
+    subtracted first. Compare it between frames of one place and one rig; detail lost in the noise gives 0.
     """
     pixels = np.asarray(image)
     centre = tuple(slice(max(0, (size - _GAUGE_SIDE) // 2), (size + _GAUGE_SIDE) // 2) for size in pixels.shape)
@@ -54,4 +54,4 @@ def sharpness(image: ArrayLike) -> float:
     signal = power - noise
     doubt = 10 * np.sqrt(np.square(noise[band]).sum())  # what noise alone leaves over, at about 3 standard errors
     fine = signal[band & (frequency > _FINE_FROM)].sum()
-    return float(np.clip(fine / signal[band].sum(), 0, 1)) if signal[band].sum() > doubt else 0.0
+    return float(fine / max(signal[band].sum(), fine)) if fine > doubt else 0.0
