@@ -8,10 +8,9 @@ from functools import partial
 import cv2
 import numpy as np
 from harness import DATA, seconds
-from scipy import interpolate, ndimage
+from scipy import ndimage
 
 import retinad
-from retinad.processors.fundus_sr.views import register_frames
 from retinad.quality import psnr
 
 SHIFTS, DEGREES = ((0, 0), (-3, 2), (2, 1), (-2, 3)), (0, 5, 3, -2)
@@ -39,22 +38,10 @@ def observe(scene, corner, side=256, blur=0.0, noise_of=np.std):
     return np.float32(frames), scene[corner[0] : corner[0] + side, corner[1] : corner[1] + side]
 
 
-def score(cases, peer=None, **settings):
+def score(cases, **settings):
     inner = np.s_[8:-8, 8:-8]
-    enlarge = peer or (lambda frames: retinad.restore(frames, "fundus-sr", **settings)[0])
-    enlarged = [(enlarge(frames), truth) for frames, truth in cases]
+    enlarged = [(retinad.restore(frames, "fundus-sr", **settings)[0], truth) for frames, truth in cases]
     return np.mean([psnr(image[inner], truth[inner], 255) for image, truth in enlarged])
-
-
-def non_uniform_cubic(frames):
-    """Cubic interpolation through all the registered samples, as the thesis's Fourier row has it."""
-    grid = np.indices(frames[0].shape)[::-1].reshape(2, -1)
-    motions = register_frames(list(frames[:, None] / 255))
-    places = np.hstack(
-        [2 * cv2.invertAffineTransform(each) @ [*grid, np.ones(grid.shape[1])] for each in motions.values()]
-    )
-    large = tuple(np.indices(np.multiply(frames[0].shape, 2))[::-1])
-    return interpolate.griddata(places.T, frames[list(motions)].ravel(), large, "cubic", fill_value=frames.mean())
 
 
 def cases(data, **protocol):
@@ -69,11 +56,6 @@ if __name__ == "__main__":
         columns = [cases(DATA, blur=blur, noise_of=noise) for noise in noises for blur in (0, 1)]
         print("PSNR with no blur and with a Gaussian of 1 large pixel;", end=" ")
         print("40 dB below the deviation, then below the RMS" if len(noises) > 1 else "no noise, one frame")
-        if methods is several:
-            print(
-                f"  {'non-uniform cubic, by SciPy':32}",
-                *(f"{score(column, non_uniform_cubic):6.2f}" for column in columns),
-            )
         for settings in methods:
             print(f"  {settings or 'default'!s:32}", *(f"{score(column, **settings):6.2f}" for column in columns))
     frames, _ = observe(photograph(DATA, "01_h.jpg", 2400), (250, 900), 1024, blur=1)

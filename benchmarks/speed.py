@@ -14,7 +14,6 @@ from importlib.resources import files
 
 import cv2
 import numpy as np
-import psutil
 from harness import (
     ao_frames,
     b_scans,
@@ -74,11 +73,10 @@ def command_rate(processor, frames):
         np.save(folder / "in.npy", frames)
         started = time.perf_counter()
         command = [*COMMAND, "restore", folder / "in.npy", "-o", folder / "out.npy", "--processor", processor]
-        with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-            with peak_memory(process.pid) as peak:
-                assert process.wait() == 0
-                rate = len(frames) / (time.perf_counter() - started)
-    return rate, peak[0]
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        with peak_memory(process.pid) as peak:
+            assert process.wait() == 0
+            return len(frames) / (time.perf_counter() - started), peak[0]
 
 
 def daemon_rate(processor, frames):
@@ -93,17 +91,22 @@ def daemon_rate(processor, frames):
 
 
 def interfaces():
-    rows = [("Processor", "Scan", "Peer", "Library", "Over peer", "Command", "Daemon", "Draining", "Daemon MB")]
+    rows = [
+        ("Processor", "Scan", "Peer", "Library", "Over peer", "Command", "Daemon", "Draining", "MB: command, daemon")
+    ]
     scans = [("mwnnm", 1000), ("mwnnm", 60), ("mwnnm", 3), ("ao-cnn", 1000), ("ao-cnn", 60), ("ao-cnn", 3)]
     for processor, count in [*scans, ("oct-sparse", 12), ("sparse-code", 24), ("blind-deconv", 12), ("fundus-sr", 4)]:
         frames = FRAMES[processor](max(count, 50))[:count]
         library = library_rate(processor, frames, 1 if count == 1000 else 2)
         peer = processor in ("mwnnm", "oct-sparse", "ao-cnn") and peer_rate(processor, frames.shape[1:])
-        (command, _), (daemon, draining, memory) = command_rate(processor, frames), daemon_rate(processor, frames)
+        (command, command_memory), (daemon, draining, memory) = (
+            command_rate(processor, frames),
+            daemon_rate(processor, frames),
+        )
         shares = [f"{figure(rate)} ({rate / library:.0%})" for rate in (command, daemon, draining)]
         shares[2] = shares[2] if count == 1000 else ""
         beside = (figure(peer), figure(library), f"{figure(library / peer)}x") if peer else ("", figure(library), "")
-        rows.append((f"`{processor}`", size(frames.shape), *beside, *shares, f"{memory:.0f}"))
+        rows.append((f"`{processor}`", size(frames.shape), *beside, *shares, f"{command_memory:.0f}, {memory:.0f}"))
     return table(*rows)
 
 

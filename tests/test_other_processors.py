@@ -113,6 +113,7 @@ def test_uneven_light_a_reflection_and_a_bad_frame_are_tolerated(bad):
     clean = protocol.score([(frames, truth)])
     frames[1:] *= np.linspace(0.6, 1.2, 80, dtype=np.float32)
     frames[3, 30:36, 30:36] = 255
+    frames[1][np.add(*np.indices((80, 80))) < 14] = 0  # a corner filled in
     blink = np.random.default_rng(0).normal(20, 3, frames[0].shape)
     assert protocol.score([(np.insert(frames, bad, blink, axis=0), truth)]) > clean - 1.5
 
@@ -172,7 +173,7 @@ def test_the_daemon_and_the_command_give_the_librarys_pixels(make_daemon, tmp_pa
 
 
 def test_figures_on_real_fundus_photographs(data):
-    several, one = protocol.cases(data), protocol.cases(data, blur=1, noise_of=lambda _: 0)
+    several, one = protocol.cases(data, blur=1), protocol.cases(data, blur=1, noise_of=lambda _: 0)
     assert protocol.score(several) >= protocol.score(several, method="interpolation") + 3
     assert protocol.score(one, method="sparse") >= protocol.score(one, method="bicubic") + 1
     for _, truth in several:

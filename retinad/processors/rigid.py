@@ -18,9 +18,9 @@ MOST_DEGREES = 30
 _INVERSE = cv2.WARP_INVERSE_MAP
 
 
-def texture(image: Image, scale: float = 6.0) -> Image:
+def _texture(image: Image) -> Image:
     """Detail alone, with noise, aliasing and uneven illumination taken out."""
-    return np.asarray(cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), scale), np.float32)
+    return np.asarray(cv2.GaussianBlur(image, (0, 0), 1) - cv2.GaussianBlur(image, (0, 0), 6), np.float32)
 
 
 def _spectrum(detail: Image) -> NDArray[np.complex64]:
@@ -49,7 +49,7 @@ def _shift(reference: Image, other: Image) -> tuple[tuple[int, int], float]:
 
 def match_shift(reference: Image, other: Image) -> tuple[tuple[int, int], float]:
     """The whole columns and rows by which `other` has moved, and the correlation of their textures."""
-    return _shift(texture(reference), texture(other))
+    return _shift(_texture(reference), _texture(other))
 
 
 def _rotation_degrees(reference: Image, other: Image) -> float:
@@ -85,7 +85,7 @@ def _coarse(reference: Image, other: Image) -> Motion:
 
 
 def find_motion(reference: Image, other: Image) -> tuple[Motion, float]:
-    """Register two textures, and give their correlation once aligned: 0 if they cannot be."""
+    """Register two band-passed frames, and give their correlation once aligned: 0 if they cannot be."""
     if min(reference.shape) < SMALLEST_SIDE:
         return STILL, 0.0
     levels = [(reference, other)]

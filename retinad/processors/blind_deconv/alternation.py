@@ -18,7 +18,7 @@ IMAGE_STEPS, BLUR_STEPS = 12, 30
 LEAST_NOISE = 0.02  # of the contrast; stands for what the model of one blur cannot explain
 STEEPNESS = 3.5  # the sharp image's expected gradient, over that of a smoothed frame
 DOUBT = 0.25  # how much of the image's uncertainty the blur step allows for
-FINAL_WEIGHT = 6.0  # as in the paper, the last image step trusts the frames more than the alternation does
+FINAL_WEIGHT = 4.0  # as in the paper, the last image step trusts the frames more than the alternation does
 CLEAR_OF_NOISE = 10.0  # the ratio of signal to noise above which frames are asked to agree
 
 

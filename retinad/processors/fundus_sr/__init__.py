@@ -77,7 +77,7 @@ class FundusSr(Processor[NDArray[Any]]):
         sigma = np.sqrt(max(measured**2 - KEPT_BLUR**2, 0))
         if blur == "auto":
             return gaussian_blur(sigma)
-        fused = reconstruction.interpolate(views, gaussian_blur(0))
+        fused = reconstruction.mean_enlargement(views)
         contrast = float(fused.std()) + 1e-12
         noise_level = white_noise_level(views[0].pixels) / contrast
         start = gaussian_blur(sigma, 3 * factor)

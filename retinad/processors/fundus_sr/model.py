@@ -35,6 +35,11 @@ class View:
         to_frame, flags = self.motion / [self.factor, self.factor, 1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return np.asarray(cv2.warpAffine(self.trust, to_frame, self.large_shape[::-1], flags=flags), np.float32)
 
+    def places(self) -> NDArray[np.float64]:
+        """The (row, column) on the large image of each pixel."""
+        rows, columns = np.indices(self.pixels.shape)
+        return np.asarray(np.stack([columns, rows, np.ones_like(rows)], axis=-1) @ self._to_large[::-1].T)
+
     def observe(self, large: Image) -> Image:
         """Move and decimate a large image, which has been blurred already."""
         seen = np.empty_like(self.pixels)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from scipy import fft
+from scipy.interpolate import griddata
 
 from retinad.processors.base import Image
 from retinad.processors.blur import blurred, blurred_back
@@ -14,6 +15,7 @@ from retinad.processors.planes import white_noise_level
 Prior = Literal["tv", "l1", "sar"]
 ITERATIONS = 6
 MAP_ROUNDS, MAP_STEPS = 4, 4
+_TILE, _TILE_MARGIN = 128, 12
 _FREQUENCIES = 48  # a side of the grid on which the prior's strength is worked out
 _LAPLACIAN = np.array([[0, -1, 0], [-1, 4, -1], [0, -1, 0]], np.float32)
 
@@ -31,14 +33,31 @@ def _errors(views: Sequence[View], blur: Image, large: Image) -> list[Image]:
     return [(view.pixels - view.observe(seen)) * view.trust for view in views]
 
 
-def interpolate(views: Sequence[View], blur: Image) -> Image:
-    """The mean of the registered frames, each interpolated bicubically. It undoes no blur."""
+def mean_enlargement(views: Sequence[View]) -> Image:
+    """The mean of the registered frames, each interpolated bicubically. The iterative methods start from it."""
     return _fused(views, [view.pixels for view in views])
+
+
+def interpolate(views: Sequence[View], blur: Image) -> Image:
+    """The "Fourier" method of section 6.4: a piecewise cubic through all registered samples, noise, blur and all."""
+    large = mean_enlargement(views)
+    if len(views) == 1:
+        return large
+    places = np.concatenate([view.places()[view.trust > 0] for view in views])
+    values = np.concatenate([view.pixels[view.trust > 0] for view in views])
+    for top in range(0, len(large), _TILE):  # a triangulation of everything at once would take gigabytes
+        band = np.flatnonzero(np.abs(places[:, 0] - top - _TILE / 2) < _TILE / 2 + _TILE_MARGIN)
+        for left in range(0, large.shape[1], _TILE):
+            near = band[np.abs(places[band, 1] - left - _TILE / 2) < _TILE / 2 + _TILE_MARGIN]
+            tile = large[top : top + _TILE, left : left + _TILE]
+            through = griddata(places[near] - (top, left), values[near], tuple(np.indices(tile.shape)), "cubic")
+            np.copyto(tile, through, where=np.isfinite(through), casting="same_kind")
+    return large
 
 
 def back_project(views: Sequence[View], blur: Image, start: Image | None = None) -> Image:
     """Irani and Peleg: add the interpolated errors of the simulated frames, again and again."""
-    large = interpolate(views, blur) if start is None else start
+    large = mean_enlargement(views) if start is None else start
     for _ in range(ITERATIONS):
         large = large + blurred_back(_fused(views, _errors(views, blur, large)), blur)
     return large
@@ -46,7 +65,7 @@ def back_project(views: Sequence[View], blur: Image, start: Image | None = None)
 
 def robust(views: Sequence[View], blur: Image) -> Image:
     """Zomet et al.: back-projection with the median of the frames' errors in place of their mean."""
-    large = interpolate(views, blur)
+    large = mean_enlargement(views)
     for _ in range(ITERATIONS):
         errors = [view.enlarged(error) for view, error in zip(views, _errors(views, blur, large), strict=True)]
         large += blurred_back(np.median(errors, axis=0), blur) / 2  # a whole step lets the median wander
@@ -55,7 +74,7 @@ def robust(views: Sequence[View], blur: Image) -> Image:
 
 def project_onto_sets(views: Sequence[View], blur: Image) -> Image:
     """Stark and Oskoui: move to the images that fit each frame to within its noise, and to those of bounded value."""
-    large, slack = interpolate(views, blur), white_noise_level(views[0].pixels)
+    large, slack = mean_enlargement(views), white_noise_level(views[0].pixels)
     lowest, highest = float(large.min()), float(large.max())
     bounds = lowest - 0.2 * (highest - lowest), highest + 0.2 * (highest - lowest)
     aliases = _power(blur, views[0].factor * _FREQUENCIES).reshape((views[0].factor, _FREQUENCIES) * 2)
@@ -101,7 +120,7 @@ def _prior_at(prior: Prior, large: Image) -> tuple[Callable[[Image], Image], Ima
 
 def maximum_a_posteriori(views: Sequence[View], blur: Image, prior: Prior) -> Image:
     """Equation 6.3. Each frame's noise and the prior's strength are estimated along with the image, by evidence."""
-    large = interpolate(views, blur)
+    large = mean_enlargement(views)
     samples = sum(float(view.trust.sum()) for view in views)
     seen_power = _power(blur, _FREQUENCIES) * samples / large.size
     weights, strength, errors = [1.0] * len(views), 0.02, _errors(views, blur, large)

@@ -7,11 +7,12 @@ import numpy as np
 
 from retinad.processors.base import Image
 from retinad.processors.fundus_sr.model import View
-from retinad.processors.rigid import STILL, Motion, find_motion, texture
+from retinad.processors.rigid import STILL, Motion, find_motion
 
 LEAST_CORRELATION = 0.6
 ILLUMINATION = (25, 25)  # pixels, over which lighting may differ between frames
-DARK = 0.12  # of the bright level; below it lies the surround of the camera's aperture
+DARK = 0.12  # of the bright level; below it lie the surround of the camera's aperture, and filled corners
+MOST_UNEVEN = 2.5  # a greater ratio than this to the usual one is a shadow or a filled corner, not illumination
 OUTLIER = 5.0  # typical differences from the reference, beyond which a frame shows something else
 TRIED_AS_REFERENCE = 3
 
@@ -24,6 +25,8 @@ def _levelled(plane: Image, expected: Image, trust: Image) -> Image:
     """`plane` under the light of `expected`. A bowl is fitted first, because a local mean lags at the edges."""
     floor = np.float32(0.05 * np.abs(expected).mean() + 1e-12)
     ratio = np.log((np.abs(expected) + floor) / (np.abs(plane) + floor))
+    plausible = np.abs(ratio - np.median(ratio[::4, ::4])) < np.log(MOST_UNEVEN)
+    trust = trust * cv2.erode(plausible.view(np.uint8), np.ones((5, 5), np.uint8))
     down, across = np.ix_(*(np.linspace(-1, 1, length, dtype=np.float32) for length in plane.shape))
     terms = np.broadcast_arrays(np.ones_like(down), down, across, down * down, down * across, across * across)
     step = max(1, min(plane.shape) // 64)
@@ -36,13 +39,13 @@ def _levelled(plane: Image, expected: Image, trust: Image) -> Image:
 
 
 def _features(frame: Image) -> Image:
-    """Texture relative to the local brightness. The aperture's edge stays still while the eye moves, so it is out."""
+    """Texture relative to the local brightness. An aperture's edge stays still while the eye moves, so it is out."""
     grey = frame.mean(axis=0)
-    level = cv2.GaussianBlur(grey, (0, 0), 3)
-    floor = DARK * max(float(np.percentile(level[::4, ::4], 90)), 1e-9)
-    outside = cv2.morphologyEx((level < floor).view(np.uint8), cv2.MORPH_OPEN, np.ones((15, 15), np.uint8))
-    inside = 1 - cv2.blur(cv2.dilate(outside, np.ones((41, 41), np.uint8)).astype(np.float32), (9, 9))
-    relative = texture(grey) * (inside if inside.mean() > 0.1 else 1) / np.maximum(level, floor)
+    floor = DARK * max(float(np.percentile(grey[::4, ::4], 90)), 1e-9)
+    lit = np.asarray(cv2.erode((grey > floor).view(np.uint8), np.ones((7, 7), np.uint8)), np.float32)
+    lit = lit if lit.mean() > 0.1 else np.ones_like(grey)
+    level = cv2.GaussianBlur(grey * lit, (0, 0), 4) / (cv2.GaussianBlur(lit, (0, 0), 4) + 1e-6)
+    relative = cv2.GaussianBlur((grey - level) * lit / np.maximum(level, floor), (0, 0), 1)
     most = np.percentile(np.abs(relative[::2, ::2]), 97)  # a reflection must not outweigh the vessels
     return np.asarray(np.clip(relative, -most, most), np.float32)
 
