@@ -52,7 +52,7 @@ class Scheduler:
         self._worker = self._start_worker()
 
     def _start_worker(self) -> WorkerProcess:
-        return WorkerProcess(self._config, 2 * self._slots, self._events.put)
+        return WorkerProcess(self._config, self._events.put)
 
     def wait_until_ready(self, stopping: threading.Event) -> None:
         """Wait for warm processors, and raise what kept them from loading."""

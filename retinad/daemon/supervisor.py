@@ -15,12 +15,12 @@ from retinad.errors import RetinadError
 class WorkerProcess:
     """Starts at once. `report` gets each reply, or the error that kept the processors from loading, and last Died."""
 
-    def __init__(self, config: Config, slots: int, report: Callable[[Reply | RetinadError], None]) -> None:
+    def __init__(self, config: Config, report: Callable[[Reply | RetinadError], None]) -> None:
         context = multiprocessing.get_context("spawn")  # a fork would copy the sockets and the folder's lock
         self._pipe, childs_end = context.Pipe()
         self._working_on = context.RawValue(ctypes.c_longlong, -1)
         self._process = context.Process(
-            target=worker.main, args=(childs_end, config, slots, self._working_on), name="retinad-worker"
+            target=worker.main, args=(childs_end, config, self._working_on), name="retinad-worker"
         )
         self._process.start()
         childs_end.close()

@@ -28,7 +28,7 @@ SCANS_CACHED = 3
 GROW_S = 0.5
 
 
-def main(pipe: Connection, config: Config, slots: int, working_on: c_longlong) -> None:
+def main(pipe: Connection, config: Config, working_on: c_longlong) -> None:
     # A signal to the whole process group is the parent's to act on.
     for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
         if hasattr(signal, name):
@@ -38,16 +38,23 @@ def main(pipe: Connection, config: Config, slots: int, working_on: c_longlong) -
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     worker = Worker(pipe, working_on, thread_count(config.restore.threads))
     threading.Thread(target=worker.start, args=(config,)).start()
-    pool = ThreadPoolExecutor(slots)
     try:
         while True:
             request = pipe.recv()
             if isinstance(request, Forget):
                 worker.forget(request.result)
             else:
-                pool.submit(worker.perform, request)
+                worker.submit(request)
     finally:
         os._exit(0)  # the parent has closed the pipe, or is dead
+
+
+def _failure(task: Task, culprit: int, error: Exception) -> Reply:
+    lost_chunk = isinstance(error, FileNotFoundError) and (task.result / "0").exists()
+    if isinstance(error, OSError) and not lost_chunk:
+        return DiskFailed(task.number, cause_of(error))
+    is_explained = isinstance(error, InputError | OSError)
+    return Failed(task.number, culprit, cause_of(error) if is_explained else f"{type(error).__name__}: {error}")
 
 
 class ScanCache:
@@ -71,11 +78,12 @@ class ScanCache:
 
 class Worker:
     def __init__(self, pipe: Connection, working_on: c_longlong, threads: int) -> None:
-        self._pipe, self._working_on = pipe, working_on
+        self._pipe, self._working_on, self._threads = pipe, working_on, threads
         self._processors: dict[str, tuple[Processor[Any], Recipe]] = {}  # with the recipe that each follows
         self._scans: dict[Path, ScanCache] = {}
-        # More tasks run than there are cores, but only so that some can be writing. Each route has its own count.
-        self._cores: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(threads))
+        # Each route has its own threads, so that a live stream does not queue behind another's backlog.
+        self._restorers: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(threads))
+        self._writers = ThreadPoolExecutor(threads + 4)
         self._feed: RestoredFeed | None = None
         self._lock, self._sending = threading.Lock(), threading.Lock()
 
@@ -110,13 +118,18 @@ class Worker:
         with self._lock:
             self._scans.pop(result, None)
 
-    def perform(self, task: Task) -> None:
+    def submit(self, task: Task) -> None:
+        self._restorers[task.header["modality"]].submit(self._perform, task)
+
+    def _perform(self, task: Task) -> None:
         try:
             processor, recipe = self._processor(task.recipe)
         except Exception:
-            self._reply(RecipeGone(task.number, None))
-            return
-        self._reply(self._restore(task, processor) if recipe == task.recipe else RecipeGone(task.number, recipe))
+            recipe = None
+        if recipe == task.recipe:
+            self._restore(task, processor)
+        else:
+            self._reply(RecipeGone(task.number, recipe))
 
     def _processor(self, recipe: Recipe) -> tuple[Processor[Any], Recipe]:
         key = recipe.model_dump_json()
@@ -125,43 +138,41 @@ class Worker:
             self._processors[key] = processor, recipe_of(recipe.processor, processor)
         return self._processors[key]
 
-    def _restore(self, task: Task, processor: Processor[Any]) -> Reply:
-        scan, culprit = None, task.index
+    def _restore(self, task: Task, processor: Processor[Any]) -> None:
+        started, culprit = time.perf_counter(), task.index
         try:
             if task.recipe.whole_scan:
                 check_whole_scan(len(task.window))
             scan = self._enter(task)
             frames: dict[int | None, Channels] = {}
-            with self._cores[task.header["modality"]]:
-                started = time.perf_counter()
-                # Newest first: that is the frame that no other running window is preparing.
-                for culprit in (index for index in reversed(task.window) if index is not None):
-                    self._working_on.value = culprit
-                    frames[culprit] = self._prepared(scan, culprit, processor)
-                culprit = self._working_on.value = task.index
-                image = restore_window(processor, [frames.get(index) for index in task.window])
-            seconds, gauges = (
-                time.perf_counter() - started,
-                processor.gauges(frames[task.index][0]) if task.index in frames else {},
+            # Newest first: that is the frame that no other running window is preparing.
+            for culprit in (index for index in reversed(task.window) if index is not None):
+                self._working_on.value = culprit
+                frames[culprit] = self._prepared(scan, culprit, processor)
+            culprit = self._working_on.value = task.index
+            image = restore_window(processor, [frames.get(index) for index in task.window])
+            gauges = processor.gauges(frames[task.index][0]) if task.index in frames else {}
+        except Exception as error:
+            self._finish(task, _failure(task, culprit, error))
+        else:
+            self._writers.submit(
+                self._deliver, task, scan, image, Done(task.number, time.perf_counter() - started, gauges)
             )
+
+    def _deliver(self, task: Task, scan: ScanCache, image: Image, reply: Reply) -> None:
+        try:
             if self._feed:
                 self._feed.send(image, scan.result.geometry, task.header)
             scan.store(task, image)
-            return Done(task.number, seconds, gauges)
-        except OSError as error:
-            if scan and isinstance(error, FileNotFoundError) and scan.raw.path.exists() and scan.result.path.exists():
-                return Failed(task.number, culprit, cause_of(error))  # a chunk is gone, and the disk is not to blame
-            return DiskFailed(task.number, cause_of(error))
         except Exception as error:
-            return Failed(
-                task.number,
-                culprit,
-                str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}",
-            )
-        finally:
-            if scan:
-                with self._lock:
-                    scan.running.discard(task.index)
+            reply = _failure(task, task.index, error)
+        self._finish(task, reply)
+
+    def _finish(self, task: Task, reply: Reply) -> None:
+        with self._lock:
+            if scan := self._scans.get(task.result):
+                scan.running.discard(task.index)
+        self._reply(reply)
 
     def _enter(self, task: Task) -> ScanCache:
         """Mark the task as running, and drop the prepared frames that no window is near."""
@@ -169,12 +180,8 @@ class Worker:
             scan = self._scans.pop(task.result) if task.result in self._scans else ScanCache(task.result)
             self._scans[task.result] = scan
             scan.running.add(task.index)
-            reach = task.recipe.neighbours + 1 if task.recipe.neighbours else 0
-            scan.prepared = {
-                index: frame
-                for index, frame in scan.prepared.items()
-                if any(abs(index - centre) <= reach for centre in scan.running)
-            }
+            reach = task.recipe.neighbours + self._threads - 1
+            scan.prepared = {index: frame for index, frame in scan.prepared.items() if abs(index - task.index) <= reach}
             for result in list(self._scans)[:-SCANS_CACHED]:
                 if not self._scans[result].running:
                     del self._scans[result]
