@@ -3,13 +3,15 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from retinad.errors import DeliveryError, InputError, RetinadError, UsageError
+
 if TYPE_CHECKING:
     from retinad.io.publisher import Publisher
     from retinad.io.scan import open_scan
     from retinad.processors.offline import restore
 
 __version__ = "0.1.0"
-__all__ = ["Publisher", "open_scan", "restore"]
+__all__ = ["DeliveryError", "InputError", "Publisher", "RetinadError", "UsageError", "open_scan", "restore"]
 
 _HOMES = {"Publisher": "retinad.io.publisher", "open_scan": "retinad.io.scan", "restore": "retinad.processors.offline"}
 

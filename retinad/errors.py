@@ -13,6 +13,10 @@ class UsageError(RetinadError, ValueError):
     """An option, a setting or the config is wrong. A command exits with status 2."""
 
 
+class DeliveryError(RetinadError):
+    """Frames were refused, or the daemon did not acknowledge them in time."""
+
+
 def cause_of(error: BaseException) -> str:
     """An error in words, without the number that the operating system gives it."""
     if isinstance(error, OSError) and error.strerror:

@@ -89,7 +89,15 @@ def tiff(**options):
 GREY = {"photometric": "minisblack"}
 OME = {"axes": "ZYX", "PhysicalSizeZ": 50, "PhysicalSizeY": 4, "PhysicalSizeX": 12, "Description": PATIENT}
 IMAGEJ = {"imagej": True, "resolution": (1 / 12, 1 / 4), "metadata": {"axes": "ZYX", "spacing": 50, "unit": "um"}}
-WITH_SPACING = ("spaced.ome.tif", "imagej.tif", "imagej one page.tif", "tomography.dcm", "rle.dcm", "image.ome.zarr")
+WITH_SPACING = (
+    "spaced.ome.tif",
+    "imagej.tif",
+    "imagej one page.tif",
+    "tomography.dcm",
+    "rle.dcm",
+    "1.2.840.5",
+    "image.ome.zarr",
+)
 LOSSLESS = {
     "plain.tif": tiff(**GREY, metadata=None),
     "shaped.TIFF": tiff(**GREY),
@@ -110,6 +118,7 @@ LOSSLESS = {
     "ffv1.avi": lambda path, stack: avi(path, stack, "ffv1"),
     "tomography.dcm": dicom,
     "rle.dcm": lambda path, stack: dicom(path, stack, compress=True),
+    "1.2.840.5": dicom,
     "v5.mat": lambda path, stack: scipy.io.savemat(path, {"v": stack.transpose(1, 2, 0), "who": PATIENT, "n": 3}),
     "v7.3.mat": matlab_73,
     "headerless.raw": lambda path, stack: stack.tofile(path),

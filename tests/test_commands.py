@@ -86,6 +86,7 @@ def test_the_library_keeps_the_order_of_axes_and_no_thread_count_changes_a_pixel
     restored = retinad.restore(colour, "toy", threads=3)
     np.testing.assert_array_equal(restored[..., 1], retinad.restore(colour[..., 1], "toy", threads=1))
     np.testing.assert_array_equal(retinad.restore(colour.T, "toy", axes="cxyt"), restored.T)
+    np.testing.assert_array_equal(retinad.restore(colour, "none"), colour.astype(np.float32), strict=True)
     assert retinad.restore(STACK[0].astype(">u2"), "toy").tolist() == (3.0 * STACK[0]).tolist()
 
 

@@ -188,6 +188,7 @@ def header(**fields):
         ([header(shape=[-2, -2]), b"1234"], "pixels", "no pixels"),
         ([header(index=10**12, scan="far"), b"1234"], "limit", "index"),
         ([header(meta="x" * 2**20), b"1234"], "limit", "header of"),
+        ([b'{"meta": ' + b"[" * 900 + b"]" * 900 + b"}", b"1234"], "limit", "nested"),
         ([b"{}", b"\xff\xd8\xff broken"], "pixels", "JPEG"),
     ],
 )

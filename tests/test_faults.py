@@ -18,7 +18,7 @@ from support import Sender, cli, frames
 import retinad
 from retinad import limits
 from retinad.daemon.local import free_ports
-from retinad.io.publisher import DeliveryError
+from retinad.errors import DeliveryError
 
 SLOW = 'processor = "toy"\ndelay_s = 0.2\n'
 

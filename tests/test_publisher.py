@@ -11,9 +11,8 @@ from support import Sender, frames
 
 import retinad
 from retinad.daemon.local import free_ports
-from retinad.errors import InputError, UsageError
+from retinad.errors import DeliveryError, InputError, UsageError
 from retinad.io import outbox
-from retinad.io.publisher import DeliveryError
 
 
 class Router(Sender):
@@ -104,3 +103,14 @@ def test_mistakes_are_raised_at_once(router):
         for bad in (np.ones((3, 3), complex), np.ones(5), np.ones((0, 5))):
             with pytest.raises(InputError):
                 publisher.send(bad)
+
+
+def test_modalities_that_share_an_id_are_counted_apart_and_a_stated_count_stands(router):
+    with retinad.Publisher(router.address) as publisher:
+        for modality in ("oct", "ao", "oct", "ao"):
+            publisher.send(frames(1)[0], "eye", modality=modality, count=5 if modality == "ao" else None)
+        publisher.end()
+        sent = [router.reply(router.take()) for _ in range(6)]
+    assert [fields.get("index") for fields in sent] == [0, 0, 1, 1, None, None]
+    assert [fields["run"] for fields in sent] == [sent[0]["run"], sent[1]["run"]] * 3
+    assert [fields["count"] for fields in sent[4:]] == [2, 5]

@@ -52,6 +52,6 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="retinad")
-    except (RetinadError, OSError) as error:
+    except (RetinadError, OSError, MemoryError) as error:
         print(f"retinad: {cause_of(error)}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

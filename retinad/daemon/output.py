@@ -26,7 +26,7 @@ class OutputFolder:
             raise RetinadError(f"another retinad is already recording into {path}") from None
         except OSError as error:
             raise RetinadError(f"cannot use the output folder: {cause_of(error)}") from None
-        self._was_mount = path.is_mount()
+        self._was_mount = os.path.ismount(path)
 
     def close(self) -> None:
         self._lock.release()
@@ -40,7 +40,7 @@ class OutputFolder:
 
     def check_present(self) -> None:
         # A folder that is gone is not made again: it may be a share, whose return would hide the frames put there.
-        if not self.path.is_dir() or (self._was_mount and not self.path.is_mount()):
+        if not self.path.is_dir() or (self._was_mount and not os.path.ismount(self.path)):
             raise OSError(errno.ENOENT, "the output folder is gone", str(self.path))
         if not os.access(self.path, os.W_OK):
             raise OSError(errno.EROFS, "the output folder is read-only", str(self.path))

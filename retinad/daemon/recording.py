@@ -107,6 +107,7 @@ class Recording:
                 self.info = self._info_before_staging
                 raise
             self.stored, self.last_stored = stored, time.time()
+            self.last_heard = time.monotonic()  # waiting for a slow disk is not being idle
         self._info_before_staging = self.info
         return staged
 

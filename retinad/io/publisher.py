@@ -14,7 +14,7 @@ import zmq
 from numpy.typing import ArrayLike
 
 from retinad import limits
-from retinad.errors import RetinadError, UsageError
+from retinad.errors import DeliveryError, UsageError
 from retinad.io import curve, wire
 from retinad.io.outbox import Letter, Outbox, key_of
 
@@ -23,15 +23,12 @@ log = logging.getLogger("retinad")
 DEFAULT_SCAN = "scan"
 
 
-class DeliveryError(RetinadError):
-    """Frames were refused, or the daemon did not acknowledge them in time."""
-
-
 @dataclass
 class _Progress:
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     next_index: int = 0
     layout: tuple[Any, ...] | None = None
+    count: int | None = None
     ended: bool = False
 
 
@@ -79,7 +76,7 @@ class Publisher:
         self.address = address
         self._buffer_bytes = buffer_mb * limits.MIB
         self._timeout, self._block = timeout, block
-        self._scans: dict[str, _Progress] = {}
+        self._scans: dict[str, dict[str | None, _Progress]] = {}  # by id, then by modality
         self._latest = DEFAULT_SCAN
         self._sending = threading.Lock()
         self._warned = self._closed = False
@@ -111,22 +108,32 @@ class Publisher:
         when the shape or dtype changes. A frame that the daemon would refuse raises InputError here.
         """
         array, scan = np.asarray(frame), str(scan)
-        layout = (array.shape[-2:], array.dtype, modality)
-        described = {"count": count, "modality": modality, "axes": axes, "time": time, "meta": meta}
-        described |= {"spacing_um": spacing_um, "interval_s": interval_s}
+        layout = (array.shape[-2:], array.dtype)
+        described = {"count": count, "axes": axes, "spacing_um": spacing_um, "interval_s": interval_s}
         with self._sending:
-            progress = self._scans.get(scan)
+            modalities = self._scans.get(scan, {})
+            if modality is None and len(still_open := [name for name in modalities if not modalities[name].ended]) == 1:
+                (modality,) = still_open
+            progress = modalities.get(modality)
             if progress is None or (index is None and (progress.ended or progress.layout != layout)):
                 progress = _Progress()
             elif index == 0 and progress.ended:  # the id may be in use again; the daemon tells by the pixels
                 progress = _Progress(progress.run)
             index = progress.next_index if index is None else index
-            message = self._post(wire.encode(array, {"run": progress.run, "scan": scan, "index": index, **described}))
+            fields = {
+                "run": progress.run,
+                "scan": scan,
+                "index": index,
+                "modality": modality,
+                "time": time,
+                "meta": meta,
+            }
+            message = self._post(wire.encode(array, fields | described))
             assert message.frames is not None and message.header.index is not None
             progress.next_index = max(progress.next_index, message.header.index + len(message.frames))
-            progress.layout = layout
-            progress.ended |= progress.next_index == count
-            self._scans[scan], self._latest = progress, scan
+            progress.layout, progress.count = layout, count or progress.count
+            progress.ended |= progress.next_index == progress.count
+            self._scans[scan], self._latest = modalities | {modality: progress}, scan
 
     def end(self, scan: str | None = None, count: int | None = None) -> None:
         """End a scan, by default the one last sent to. `count` says how many frames it should have had."""
@@ -134,10 +141,11 @@ class Publisher:
             scan = self._latest if scan is None else str(scan)
             if scan not in self._scans:
                 raise UsageError(f"no frame was sent for scan {scan!r}")
-            progress = self._scans[scan]
-            fields = {"run": progress.run, "scan": scan, "end": True, "count": count or progress.next_index}
-            self._post([wire.encode_header(fields)])
-            progress.ended = True
+            every = list(self._scans[scan].values())
+            for progress in [each for each in every if not each.ended] or every:
+                total = count or progress.count or progress.next_index
+                self._post([wire.encode_header({"run": progress.run, "scan": scan, "end": True, "count": total})])
+                progress.ended = True
 
     def flush(self) -> None:
         """Wait until the daemon has every frame on disk. Raises DeliveryError if it refused any, or stays silent."""

@@ -88,8 +88,18 @@ def split(parts: Sequence[Part]) -> tuple[str, dict[str, Any], Part]:
         raise Refusal("header", f"the header is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
         raise Refusal("header", "the header is not a JSON object")
+    if _is_deeper(fields, limits.HEADER_DEPTH):
+        raise Refusal("limit", f"the header is nested past the limit of {limits.HEADER_DEPTH} levels")
     topic = bytes(parts[0][:200]).decode(errors="backslashreplace") if has_topic else ""
     return topic, fields, pixels[0] if pixels else b""
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return not levels or any(
+        _is_deeper(item, levels - 1) for item in (value.values() if isinstance(value, dict) else value)
+    )
 
 
 def _opens_object(part: Part) -> bool:

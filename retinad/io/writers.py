@@ -24,7 +24,8 @@ def whole_or_nothing(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a draft's path, which takes the place of `path` once it is finished."""
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists already; choose another name, or pass --overwrite")
-    if path.is_dir() and ((path.parent / RAW).exists() or not any(path.glob("zarr.json")) + any(path.glob(".zgroup"))):
+    is_zarr = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
+    if path.is_dir() and ((path.parent / RAW).exists() or not is_zarr):
         raise UsageError(f"{path} is part of a scan, or a folder of other things, so it is not replaced")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = durable.partial_path(path)

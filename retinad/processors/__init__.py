@@ -19,15 +19,14 @@ _CLASSES = {
     "sparse-code": ("retinad.processors.sparse_code", "SparseCode"),
     "fundus-sr": ("retinad.processors.fundus_sr", "FundusSr"),
     "blind-deconv": ("retinad.processors.blind_deconv", "BlindDeconv"),
+    RECORD_ONLY: ("retinad.processors.unchanged", "Unchanged"),
 }
 
 
 def load_processor(name: str, settings: Mapping[str, Any]) -> Processor[Any]:
     """Import and build a processor, or raise a UsageError that names the wrong name or setting."""
-    if name == RECORD_ONLY:
-        raise UsageError(f"processor 'none' only records; choose one of {', '.join(_CLASSES)} to restore")
     if name not in _CLASSES:
-        raise UsageError(unknown("processor", name, [*_CLASSES, RECORD_ONLY]))
+        raise UsageError(unknown("processor", name, _CLASSES))
     module, class_name = _CLASSES[name]
     processor_type: type[Processor[Any]] = getattr(import_module(module), class_name)
     return processor_type(parse(processor_type.settings_type, settings, f"processor {name}"))

@@ -19,7 +19,7 @@ from retinad.daemon.watch.intake import Intake, Stopped
 from retinad.errors import InputError, cause_of
 from retinad.io.geometry import Geometry
 from retinad.io.readers import open_frames
-from retinad.io.readers.names import ending, is_hidden, is_image, natural_order
+from retinad.io.readers.names import is_hidden, is_image, natural_order
 from retinad.io.store import RawInfo
 
 log = logging.getLogger("retinad")
@@ -119,8 +119,8 @@ class Watcher:
                 for entry in entries:
                     path = f"{folder}/{entry.name}" if folder else entry.name
                     seen = self._intake.seen.get(path)
-                    if seen or (is_image(entry.name) and entry.is_dir() == (ending(entry.name) == ".zarr")):
-                        with suppress(FileNotFoundError):
+                    if seen or is_image(entry):
+                        with suppress(OSError):
                             if (stamp := stamp_of(entry)) != seen:
                                 same = path in before and before[path].stamp == stamp
                                 now[path] = before[path] if same else Candidate(stamp)
@@ -189,8 +189,10 @@ class Watcher:
                     return False
                 self._intake.take_file(path, candidate.stamp, frames)
                 return True
-        except (InputError, OSError) as error:
-            self._hold(candidate, cause_of(error))
+        except Stopped:
+            raise
+        except Exception as error:  # no file, however odd, may stop the recording
+            self._hold(candidate, cause_of(error) if isinstance(error, InputError) else f"{file}: {cause_of(error)}")
             return False
 
     def _take_singles(self, folder: str) -> None:

@@ -15,7 +15,7 @@ from retinad.arrays import Pixels
 from retinad.errors import InputError
 from retinad.io.geometry import Geometry
 from retinad.io.readers.base import Frames, ReadOptions, cut_short
-from retinad.io.readers.names import READERS, VENDORS, ending, is_image, natural_order
+from retinad.io.readers.names import READERS, VENDORS, format_of, is_image, natural_order
 from retinad.io.store import RAW
 
 __all__ = ["Frames", "ReadOptions", "as_one_scan", "open_frames", "open_singles"]
@@ -56,7 +56,7 @@ def _is_zarr(folder: Path) -> bool:
 
 
 def _open_file(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
-    kind = ".zarr" if path.is_dir() else ending(path.name)
+    kind = ".zarr" if path.is_dir() else format_of(path)
     is_empty = not path.stat().st_size and not path.is_dir()
     if kind in VENDORS:
         raise InputError(
@@ -70,7 +70,7 @@ def _open_file(path: Path, options: ReadOptions, resources: ExitStack) -> Frames
     module, opener = READERS[kind]
     frames: Frames = getattr(import_module(f"{__name__}.{module}"), opener)(path, options, resources)
     size = len(frames) * prod(frames.geometry.shape) * frames.geometry.dtype.itemsize
-    if not len(frames):
+    if not len(frames.present):
         raise InputError("it holds no frames")
     if frames.only is None and (len(frames) > limits.SCAN_FRAMES or size > limits.FILE_BYTES):
         raise InputError(
@@ -82,7 +82,7 @@ def _open_file(path: Path, options: ReadOptions, resources: ExitStack) -> Frames
 
 def _open_folder(folder: Path, options: ReadOptions) -> Frames:
     with _blaming(folder):
-        names = sorted((path.name for path in folder.iterdir() if is_image(path.name)), key=natural_order)
+        names = sorted((path.name for path in folder.iterdir() if is_image(path)), key=natural_order)
     if not names:
         raise InputError(f"there are no image files in {folder}")
     frames = open_singles([folder / name for name in names], options)
