@@ -29,7 +29,8 @@ def pillow_tiff(path, stack):
 def avi(path, stack, codec="rawvideo", pixels="gray", palette=None):
     with av.open(str(path), "w", format="avi") as container:
         stream = container.add_stream(codec, rate=25)
-        stream.height, stream.width, stream.pix_fmt = *stack.shape[1:3], pixels
+        coder = stream.codec_context
+        coder.height, coder.width, coder.pix_fmt = *stack.shape[1:3], pixels
         for frame in stack:
             if palette is None:
                 picture = av.VideoFrame.from_ndarray(frame, "gray" if frame.ndim == 2 else "rgb24")

@@ -24,7 +24,7 @@ def open_avi(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
     if not container.streams.video:
         raise InputError("it holds no video")
     stream = container.streams.video[0]
-    check_frame((stream.height, stream.width), np.dtype(np.uint8))
+    check_frame((stream.codec_context.height, stream.codec_context.width), np.dtype(np.uint8))
     length = len(stream.index_entries) or stream.frames
     fresh = True
 
