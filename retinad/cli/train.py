@@ -20,7 +20,8 @@ def train(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write; ends in .onnx.")],
     network: Annotated[str, typer.Option(help="default, or fei2017 for the paper's.")] = "default",
     recipe: Annotated[str, typer.Option(help="What to simulate: default, or paper.")] = "default",
-    steps: Annotated[int, typer.Option(help="About 20 steps take a second on one core.")] = 20_000,
+    paper_share: Annotated[float, typer.Option(help="The share of the paper's scenes in the default recipe.")] = 0.12,
+    steps: Annotated[int, typer.Option(help="About 15 steps take a second on one core.")] = 20_000,
     seed: Annotated[int, typer.Option(help="The same seed and options give the same weights.")] = 0,
     learning_rate: Annotated[float, typer.Option(help="The peak; it warms up, then falls to 0.")] = 0.002,
     caution: Annotated[float, typer.Option(help="More leaves lost cones out, and misses more dim ones.")] = 5.0,
@@ -51,7 +52,7 @@ def train(
     from retinad.settings import parse
 
     options = {"network": network, "recipe": recipe, "steps": steps, "seed": seed, "learning_rate": learning_rate}
-    options |= {"caution": caution, "start_from": start_from}
+    options |= {"paper_share": paper_share, "caution": caution, "start_from": start_from}
     plan = parse(Plan, options | {"rig": None if pixel_um is None else rig}, "train")
     output.parent.mkdir(parents=True, exist_ok=True)
     checkpoint = output.with_suffix(".checkpoint")

@@ -30,6 +30,7 @@ class Usage(Settings):
     normalisation: Normalisation = "minmax"
     margin: Margin = 32
     multiple: Multiple = 16
+    keep_brightness: bool = False  # give the output the input's local mean
 
 
 def _round_up(length: int, multiple: int) -> int:

@@ -34,21 +34,21 @@ class Levels:
         return frame
 
 
-def _smooth_blocks(image: Picture, sigma_blocks: float) -> Picture:
+def _smooth_blocks(image: Picture) -> Picture:
     rows, columns = image.shape
     if rows % _BLOCK or columns % _BLOCK:
         image = np.pad(image, ((0, -rows % _BLOCK), (0, -columns % _BLOCK)), "symmetric")
     blocks = cv2.resize(image, None, fx=1 / _BLOCK, fy=1 / _BLOCK, interpolation=cv2.INTER_AREA)
-    return np.asarray(cv2.GaussianBlur(blocks, (0, 0), sigma_blocks, borderType=cv2.BORDER_REFLECT))
+    return np.asarray(cv2.GaussianBlur(blocks, (0, 0), _SIGMA_BLOCKS, borderType=cv2.BORDER_REFLECT))
 
 
-def local_mean(image: Picture, blank: Mask | None = None, sigma_blocks: float = _SIGMA_BLOCKS) -> Picture:
+def local_mean(image: Picture, blank: Mask | None = None) -> Picture:
     """A wide Gaussian average of the pixels that are not blank."""
     if blank is None:
-        blocks = _smooth_blocks(image, sigma_blocks)
+        blocks = _smooth_blocks(image)
     else:
         weight = (~blank).astype(np.float32)
-        blocks = _smooth_blocks(image * weight, sigma_blocks) / _smooth_blocks(weight, sigma_blocks).clip(1e-12)
+        blocks = _smooth_blocks(image * weight) / _smooth_blocks(weight).clip(1e-12)
     enlarged = cv2.resize(blocks, None, fx=_BLOCK, fy=_BLOCK, interpolation=cv2.INTER_LINEAR)
     return np.asarray(enlarged[: image.shape[0], : image.shape[1]])
 

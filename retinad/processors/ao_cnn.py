@@ -28,6 +28,7 @@ class AoCnnSettings(Settings):
     normalisation: Normalisation | None = None
     margin: Margin | None = None
     multiple: Multiple | None = None
+    keep_brightness: bool | None = None
 
     @field_validator("model", mode="before")
     @classmethod
@@ -85,18 +86,18 @@ class AoCnn(Processor[Frame]):
 
     def restore(self, window: Sequence[Frame | None]) -> Image:
         frames = fill_window(window)
-        middle, method = frames[self.neighbours], self._network.usage.normalisation
+        middle, usage = frames[self.neighbours], self._network.usage
         picture = middle.finite if middle.blank is None else middle.finite[~middle.blank]
         if not picture.size or picture.min() == picture.max():
             return middle.pixels.copy()
 
-        levels = measure_levels(middle.finite, method, middle.blank)
+        levels = measure_levels(middle.finite, usage.normalisation, middle.blank)
         normalised = np.stack([levels.apply(frame.finite) for frame in frames])
         for channel, frame in zip(normalised, frames, strict=True):
             if frame.blank is not None:
                 channel[frame.blank] = 0
         restored = levels.undo(self._network(normalised))
-        if method == "local":
+        if usage.keep_brightness:
             restored += local_mean(middle.finite - restored, middle.blank)
         if not np.isfinite(restored).all():
             raise RetinadError("the network's output holds NaN or infinity; check the model's normalisation")

@@ -1,7 +1,6 @@
 """Batches of simulated frames. Each depends only on the seed and the step, so a resumed run goes on unchanged."""
 
 from functools import lru_cache
-from typing import Literal
 
 import cv2
 import numpy as np
@@ -11,11 +10,8 @@ from retinad.simulate import ao
 from retinad.simulate.cones import Mosaic
 from retinad.simulate.optics import PSF_RADIUS, Rig
 
-Recipe = Literal["default", "paper"]
-
 SIDE = 96  # of an example, in pixels
 _SCENE_SIDE = 208
-_PAPER_SHARE = 0.12  # of the default recipe's scenes
 # Simulating costs as much as learning, so both scenes and examples are drawn from a pool that renews slowly.
 _EXPOSURES_PER_SCENE, _SCENE_POOL = 10, 128
 _USES_PER_EXAMPLE, _EXAMPLE_POOL = 3, 1024
@@ -28,14 +24,14 @@ def _turned(rng: np.random.Generator, images: Picture) -> Picture:
 
 
 class Examples:
-    def __init__(self, recipe: Recipe, rig: Rig | None, normalisation: Method, seed: int) -> None:
-        self._recipe, self._rig, self._normalisation, self._seed = recipe, rig, normalisation, seed
+    def __init__(self, paper_share: float, rig: Rig | None, normalisation: Method, seed: int) -> None:
+        self._paper_share, self._rig, self._normalisation, self._seed = paper_share, rig, normalisation, seed
         self._scene = lru_cache(3 * _SCENE_POOL)(self._make_scene)
         self._example = lru_cache(3 * _EXAMPLE_POOL)(self._make_example)
 
     def _make_scene(self, index: int) -> tuple[Mosaic, bool]:
         rng = np.random.default_rng([self._seed, 0, index])
-        paper = self._recipe == "paper" or rng.random() < _PAPER_SHARE
+        paper = self._paper_share == 1 or rng.random() < self._paper_share
         return (ao.paper_scene if paper else ao.clinical_scene)(rng, (_SCENE_SIDE, _SCENE_SIDE), self._rig), paper
 
     def _make_example(self, index: int) -> Picture:

@@ -10,6 +10,7 @@ import torch
 
 from retinad.errors import RetinadError
 from retinad.io.writers import whole_or_nothing
+from retinad.models.network import Usage
 from retinad.models.session import open_session
 from retinad.models.training.networks import Network
 
@@ -33,8 +34,10 @@ def export(network: Network, path: Path, training: str) -> float:
             dynamo=False,
         )
     model = onnx.load_from_string(graph.getvalue())
-    usage = {"normalisation": network.normalisation, "margin": network.margin, "multiple": network.multiple}
-    onnx.helper.set_model_props(model, {key: str(value) for key, value in usage.items()} | {"training": training})
+    usage = Usage(
+        normalisation=network.normalisation, margin=network.margin, multiple=network.multiple, keep_brightness=True
+    )
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in usage} | {"training": training})
 
     with whole_or_nothing(path, overwrite=True) as draft:
         draft.write_bytes(model.SerializeToString())

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
 from retinad.errors import RetinadError, UsageError
 from retinad.io.durable import partial_path, rename
 from retinad.models.session import find_model
-from retinad.models.training.examples import SIDE, Examples, Recipe
+from retinad.models.training.examples import SIDE, Examples
 from retinad.models.training.losses import bumps_in_gaps, centre
 from retinad.models.training.muon import Muon
 from retinad.models.training.networks import Fei2017, GatedUNet, Network
@@ -32,7 +32,8 @@ class Plan(Settings):
     """All that decides the weights. It is stored in the checkpoint and in the ONNX file."""
 
     network: Literal["default", "fei2017"] = "default"
-    recipe: Recipe = "default"
+    recipe: Literal["default", "paper"] = "default"
+    paper_share: float = Field(0.12, ge=0, le=1)  # of the default recipe's scenes
     steps: PositiveInt
     seed: NonNegativeInt = 0
     learning_rate: PositiveFloat
@@ -111,7 +112,8 @@ class Training:
     def run(self) -> Iterator[float]:
         """Take the steps that remain, and yield the loss of each."""
         plan, course = self._plan, self._course
-        examples = Examples(plan.recipe, plan.rig, self.network.normalisation, plan.seed)
+        paper_share = 1 if plan.recipe == "paper" else plan.paper_share
+        examples = Examples(paper_share, plan.rig, self.network.normalisation, plan.seed)
         while self.step < plan.steps:
             batch = examples.batch(self.step, course.batch)[..., : course.side, : course.side]
             frames, ideals, gaps = torch.from_numpy(np.ascontiguousarray(batch.swapaxes(0, 1)[:, :, None]))

@@ -1,0 +1,119 @@
+import json
+from itertools import islice
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+import retinad
+from retinad.cli.train import train
+from retinad.errors import RetinadError, UsageError
+from retinad.models.session import open_session
+
+torch = pytest.importorskip("torch", reason="training needs torch: pip install 'retinad[train]'")
+
+from retinad.models.training import export, loop, losses, networks  # noqa: E402
+from retinad.models.training.muon import orthogonalise  # noqa: E402
+
+
+def run_train(*arguments):
+    app = typer.Typer()
+    app.command()(train)
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+
+
+def same_weights(first, second):
+    return all(map(torch.equal, first.network.parameters(), second.network.parameters()))
+
+
+def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_STEPS", 2)
+    plan = loop.Plan(steps=4, learning_rate=0.002, caution=5)
+    whole = loop.Training(plan, tmp_path / "whole")
+    list(whole.run())
+    stopped = loop.Training(plan, tmp_path / "stopped")
+    list(islice(stopped.run(), 3))
+    resumed = loop.Training(plan, tmp_path / "stopped")
+    assert len(list(resumed.run())) == 2
+    assert same_weights(whole, resumed)
+    assert not same_weights(whole, stopped)
+    with pytest.raises(UsageError, match="other options"):
+        loop.Training(loop.Plan(steps=4, learning_rate=0.002, caution=5, seed=1), tmp_path / "stopped")
+
+
+def test_training_lowers_the_loss(tmp_path):
+    plan = loop.Plan(network="fei2017", recipe="paper", steps=30, learning_rate=0.01, caution=0)
+    history = list(loop.Training(plan, tmp_path / "checkpoint").run())
+    assert np.mean(history[-5:]) < 0.3 * np.mean(history[:5])
+
+
+def test_the_command_tunes_the_shipped_model_for_a_rig(tmp_path):
+    model = tmp_path / "models" / "rig.onnx"
+    rig = ["--wavelength-nm", 850, "--pupil-mm", 7, "--pixel-um", 0.8]
+    result = run_train("-o", model, "--steps", 2, "--start-from", "default", *rig)
+    assert "step 2 of 2" in result.stderr
+    assert list(model.parent.iterdir()) == [model]
+    metadata = open_session(str(model), "cpu").runtime.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["training"])["rig"] == {"wavelength_nm": 850, "pupil_mm": 7, "pixel_um": 0.8}
+    assert b"retinad" not in model.read_bytes()  # as any path to the source would hold
+    frames = np.random.default_rng(0).random((1, 37, 53))
+    tuned, shipped = (retinad.restore(frames, "ao-cnn", model=name) for name in (str(model), "default"))
+    assert 0 < np.abs(tuned - shipped).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--pixel-um", 1], "all three"),
+        (["--wavelength-nm", 0.79, "--pupil-mm", 6, "--pixel-um", 1], "units"),
+        (["--recipe", "mine"], "recipe"),
+        (["--steps", 0], "steps"),
+        (["--start-from", "fei2017"], "another network"),
+        (["-o", "model.pt"], "ends in .onnx"),
+    ],
+)
+def test_the_command_names_a_wrong_option(tmp_path, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        run_train("-o", tmp_path / "model.onnx", *options)
+
+
+def test_a_damaged_checkpoint_is_named(tmp_path):
+    (tmp_path / "model.checkpoint").write_text("half a file")
+    with pytest.raises(RetinadError, match="not a checkpoint"):
+        run_train("-o", tmp_path / "model.onnx")
+
+
+def test_an_export_that_differs_from_torch_is_not_kept(tmp_path):
+    class Untraceable(networks.Fei2017):
+        def forward(self, frames):
+            return super().forward(frames) + float(frames.mean())
+
+    with pytest.raises(RetinadError, match="differs"):
+        export.export(Untraceable(), tmp_path / "model.onnx", "{}")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("architecture", [networks.GatedUNet, networks.Fei2017])
+def test_no_output_looks_further_than_the_margin(architecture):
+    frames = torch.rand(1, 1, 32, 640, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    restored = architecture()(frames)
+    border = (640 - restored.shape[-1]) // 2
+    restored[..., 304 - border : 336 - border].sum().backward()  # tiles meet on multiples of 16
+    seen = frames.grad[0, 0].abs().sum(0).nonzero()
+    assert max(304 - seen.min(), seen.max() - 335) == architecture.margin
+
+
+def test_only_in_a_gap_does_a_faint_bump_cost_more_than_a_dip():
+    rows, columns = np.indices((1, 1, 24, 24))[2:] - 12
+    bump = torch.tensor(0.1 * np.exp(-(rows**2 + columns**2) / 6))
+    gaps = torch.tensor(9.0 * (np.hypot(rows, columns) < 3))
+    peak, flat, dip = (losses.bumps_in_gaps(image, gaps) for image in (2 * bump, 0 * bump, -2 * bump))
+    assert peak > flat > dip
+    assert losses.bumps_in_gaps(bump, 0 * gaps) == 0
+
+
+def test_orthogonalising_evens_out_the_singular_values():
+    matrix = torch.randn(40, 12, generator=torch.Generator().manual_seed(0)) * torch.logspace(0, 1.5, 12)
+    values = torch.linalg.svdvals(orthogonalise(matrix))
+    assert 0.6 < values.min() < values.max() < 1.3
