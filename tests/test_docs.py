@@ -1,12 +1,12 @@
 """The commands, Python and config in the docs run as they are written, and the links lead somewhere."""
 
-import importlib.util
 import re
 import shlex
 import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import tifffile
 import typer
@@ -22,8 +22,8 @@ from retinad.simulate.oct import oct_volume
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("retinad/models/*.md"))]
 VOLUME, VIDEO = np.stack(list(oct_volume(5, 64, 96))), np.stack(list(ao_video(13, 64, 64)))
-# These run for long or hold the default ports. Other tests run them; here their arguments are checked.
-PARSED_ONLY = re.compile(r"^(run|train|doctor)\b|--cluster|rig\.onnx")
+# These run for long, hold the default ports, or need a GPU. Other tests run them; here their arguments are checked.
+PARSED_ONLY = re.compile(r"^(run|train|doctor)\b|--cluster|rig\.onnx|device=cuda")
 
 
 def blocks(language):
@@ -60,15 +60,18 @@ def test_commands(daemon, folder, block):
         if PARSED_ONLY.search(line):
             assert typer.main.get_command(app).commands[name].make_context(name, arguments).args == []
         else:
+            if name == "restore":  # the files that other pages read are there already
+                (folder / arguments[arguments.index("-o") + 1]).unlink(missing_ok=True)
             assert cli(name, *arguments, *["--to", daemon.address] * (name == "send"), cwd=folder).stdout
 
 
 @pytest.mark.parametrize("block", blocks("python"))
-def test_python(daemon, folder, block):
-    if "torch" in block and not importlib.util.find_spec("torch"):
-        pytest.skip("needs torch")
+def test_python(daemon, folder, block, monkeypatch):
+    monkeypatch.chdir(folder)
+    shutil.copy(ROOT / "retinad/models/default.onnx", "ours.onnx")
     given = {"retinad": retinad, "volume": VOLUME, "frames": VIDEO, "folder": folder / "scans" / "SCAN"}
-    given |= {"image": VIDEO[0], "reference": VIDEO[1], "restored": VIDEO[0]}
+    given |= {"np": np, "onnx": onnx, "bscan": next(oct_volume(1))}
+    given |= {"mosaic": VIDEO[0], "average": VIDEO[1], "restored": VIDEO[0]}
     exec(block.replace("tcp://127.0.0.1:5555", daemon.address), given)
 
 

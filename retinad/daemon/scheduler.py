@@ -44,7 +44,7 @@ class Scheduler:
         self._running: dict[int, Task] = {}
         self._numbers = itertools.count()
         self._suspects: set[tuple[Path, int]] = set()  # were running when the process died, so each runs alone
-        self._slots = thread_count(config.restore.threads) + 2  # more than the cores, for the time spent writing
+        self._threads = thread_count(config.restore.threads)
         self._ready = False
         self._resume_at = self._room_until = 0.0
         self._restart_at: float | None = None
@@ -286,10 +286,18 @@ class Scheduler:
         if not runnable:
             return None
         job = min(runnable, key=attrgetter("backlog"))
-        # A route with nothing running does not wait for another route's frames to finish.
-        is_served = any(task.header["modality"] == job.raw.modality for task in self._running.values())
         due = job.next_index()
-        return (job, due) if due is not None and len(self._running) < self._slots * (1 if is_served else 2) else None
+        return (job, due) if due is not None and len(self._running) < self._most_running(job) else None
+
+    def _most_running(self, job: Job) -> int:
+        running = [
+            self._jobs[folder] for task in self._running.values() if (folder := task.result.parent) in self._jobs
+        ]
+        other_routes = [other for other in running if other.raw.modality != job.raw.modality]
+        if any(other.backlog < job.backlog for other in other_routes):
+            return self._threads  # beside a live stream, a backlog gets only the idle cores
+        # More tasks than cores, because some are being written. Another route's backlog takes none of them.
+        return 2 * self._threads + 2 + len(other_routes)
 
     def _export_backlog(self) -> None:
         backlog = Counter(dict.fromkeys(self._config.routes, 0))

@@ -43,13 +43,19 @@ def rename(source: Path, target: Path) -> None:
             time.sleep(0.02)
 
 
+def leave_cache(descriptor: int) -> None:
+    """Let later writes reuse a file's pages, which is quicker than taking fresh ones and pushes nothing else out."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _write(path: Path, content: Content, stay_cached: bool = True) -> None:
     with path.open("wb") as file:
         file.writelines(content())
         file.flush()
         _sync(file.fileno())
-        if not stay_cached and hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if not stay_cached:
+            leave_cache(file.fileno())
 
 
 def append_lines(path: Path, lines: Sequence[str]) -> None:
@@ -91,10 +97,7 @@ def write_files(folder: Path, files: Mapping[str, Content], meanwhile: Callable[
 
 
 def put_file(path: Path, content: Content) -> None:
-    """Write a file whole. Its name is not durable until its folder is synced.
-
-    It leaves the page cache, so that the next file reuses its pages and does not push out the backlog's raw frames.
-    """
+    """Write a file whole. Its name is not durable until its folder is synced."""
     draft = partial_path(path)
     try:
         _write(draft, content, stay_cached=False)

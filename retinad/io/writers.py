@@ -62,8 +62,10 @@ def write_npy(path: Path, frames: Numbered, geometry: Geometry, length: int | No
         np.lib.format.write_array_header_1_0(
             file, {"descr": geometry.dtype.str, "fortran_order": False, "shape": shape}
         )
-        for frame in gaps_filled(frames, geometry, length or 1):
+        for number, frame in enumerate(gaps_filled(frames, geometry, length or 1), 1):
             file.write(np.ascontiguousarray(frame, geometry.dtype).data)
+            if number % FRAMES_PER_SYNC == 0:
+                durable.leave_cache(file.fileno())
 
 
 def write_tiff(path: Path, frames: Numbered, geometry: Geometry, length: int, description: str) -> None:
