@@ -2,6 +2,8 @@
 
     python benchmarks/ao_paper_test.py [--mosaics 30] [--psfs 100] [MODEL ...]
 
+MODEL is one of `ao-cnn`, or blind-deconv, which is the method that the paper compares with.
+
 The mosaics are 128x128 pixels, at eccentricities of 0.5 to 1.5 mm, and span [0, 1]. Each figure is the mean and
 the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones` with the
 cones that were drawn, both without a border of 4 pixels.
@@ -31,6 +33,12 @@ def measure(image: np.ndarray, ideal: np.ndarray, true_count: int) -> tuple[floa
     return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), found.error_rate(true_count)
 
 
+def restored(frames: np.ndarray, name: str) -> np.ndarray:
+    if name == "blurred":
+        return frames
+    return retinad.restore(frames, name) if name == "blind-deconv" else retinad.restore(frames, "ao-cnn", model=name)
+
+
 def paper_test(models: Sequence[str], mosaics: int, psfs: int) -> dict[str, np.ndarray]:
     """For the blurred frames and for each model, a row of PSNR, SSIM and cone error for each frame."""
     rng, rig, side = np.random.default_rng(SEED), Rig(), SIDE + 2 * PSF_RADIUS
@@ -40,14 +48,14 @@ def paper_test(models: Sequence[str], mosaics: int, psfs: int) -> dict[str, np.n
         true_count = within_border(scene.cones - PSF_RADIUS).count
         frames, ideals = zip(*(paper_exposure(rng, scene, rig) for _ in range(psfs)), strict=True)
         for name, results in rows.items():
-            images = frames if name == "blurred" else retinad.restore(np.stack(frames), "ao-cnn", model=name)
+            images = restored(np.stack(frames), name)
             results += [measure(image, ideal, true_count) for image, ideal in zip(images, ideals, strict=True)]
     return {name: np.array(results) for name, results in rows.items()}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=["fei2017", "default"], metavar="MODEL")
+    parser.add_argument("models", nargs="*", default=["blind-deconv", "fei2017", "default"], metavar="MODEL")
     parser.add_argument("--mosaics", type=int, default=30)
     parser.add_argument("--psfs", type=int, default=100)
     args = parser.parse_args()

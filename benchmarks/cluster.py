@@ -6,10 +6,12 @@ python benchmarks/cluster.py
 import subprocess
 import sys
 
-from distributed import LocalCluster
+from distributed import Client, LocalCluster
 from harness import RECORD_ONLY, b_scans, daemon_with, seconds, send
 
-SCANS, FRAMES = 8, 128
+import retinad
+
+SCANS, FRAMES = 8, 384
 
 
 def rate(archive, workers):
@@ -25,6 +27,8 @@ def rate(archive, workers):
             "--cluster",
             cluster.scheduler_address,
         ]
+        with Client(cluster) as client:  # a cluster's workers outlive a command, so their imports are not timed
+            client.run(retinad.restore, b_scans(3, (64, 64)))
         return SCANS * FRAMES / seconds(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL))
 
 

@@ -11,7 +11,7 @@ from retinad.cli.train import train
 from retinad.errors import RetinadError, UsageError
 from retinad.models.session import open_session
 
-torch = pytest.importorskip("torch", reason="training needs torch: pip install 'retinad[train]'")
+torch = pytest.importorskip("torch", reason="training needs torch: pip install '.[train]'")
 
 from retinad.models.training import export, loop, losses, networks  # noqa: E402
 from retinad.models.training.muon import orthogonalise  # noqa: E402

@@ -45,7 +45,7 @@ def train(
     if output.exists() and not overwrite:
         raise UsageError(f"{output} exists already; choose another name, or pass --overwrite")
     if not (find_spec("torch") and find_spec("onnx")):
-        raise RetinadError("training needs torch and onnx: pip install 'retinad[train]'")
+        raise RetinadError("training needs torch and onnx: in retinad's checkout, run pip install '.[train]'")
 
     from retinad.models.training.export import export
     from retinad.models.training.loop import Plan, Training

@@ -16,7 +16,8 @@ from retinad.io.omezarr import OmeImage
 from retinad.io.store import RAW, ResultInfo
 
 Numbered = Iterable[tuple[int, Pixels]]
-FRAMES_PER_SYNC = 4
+FRAMES_PER_GROWTH = 32
+FRAMES_LEFT_CACHED = 4
 
 
 @contextmanager
@@ -64,7 +65,7 @@ def write_npy(path: Path, frames: Numbered, geometry: Geometry, length: int | No
         )
         for number, frame in enumerate(gaps_filled(frames, geometry, length or 1), 1):
             file.write(np.ascontiguousarray(frame, geometry.dtype).data)
-            if number % FRAMES_PER_SYNC == 0:
+            if number % FRAMES_LEFT_CACHED == 0:
                 durable.leave_cache(file.fileno())
 
 
@@ -97,14 +98,11 @@ def write_tiff(path: Path, frames: Numbered, geometry: Geometry, length: int, de
 
 
 def fill_image(image: OmeImage, frames: Numbered) -> None:
-    batch: dict[int, Pixels] = {}
-    for index, frame in frames:
-        batch[index] = frame
-        if len(batch) == FRAMES_PER_SYNC:
-            image.write(batch)
-            batch = {}
-    if batch:
-        image.write(batch)
+    """`finish_result` makes the last of them durable."""
+    for number, (index, frame) in enumerate(frames, 1):
+        image.put(index, frame)
+        if number % FRAMES_PER_GROWTH == 0:
+            image.grow(index + 1)
 
 
 def finish_result(image: OmeImage, info: ResultInfo, length: int, name: str | None = None) -> None:
