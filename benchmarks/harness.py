@@ -18,7 +18,6 @@ from retinad.daemon.local import LocalDaemon
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 
-logging.getLogger("retinad").setLevel(logging.ERROR)  # these senders fill their buffers on purpose
 DATA = Path(os.environ["RETINAD_DATA"]) if os.environ.get("RETINAD_DATA") else None
 RECORD_ONLY = '[route.oct]\nprocessor = "none"\n[route.ao]\nprocessor = "none"\n'
 
@@ -61,6 +60,7 @@ def scratch():
 
 @contextmanager
 def daemon_with(config=""):
+    logging.getLogger("retinad").setLevel(logging.ERROR)  # these senders fill their buffers on purpose
     with scratch() as folder, LocalDaemon(folder, config) as daemon:
         yield daemon
 
