@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import fft, optimize
 
 from retinad.processors.base import Image
+from retinad.processors.filters import gaussian
 
 KEPT_BLUR = 0.7  # pixels; a well-sampled picture has about this much, and rings with less
 _TILE = 128
@@ -17,9 +18,8 @@ _SMALLEST_SIDE = 24
 
 
 def gaussian_blur(sigma: float, reach: int | None = None) -> Image:
-    reach = int(np.ceil(3 * sigma)) if reach is None else reach
-    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1) / max(sigma, 1e-3)) ** 2)
-    return np.asarray(np.outer(taps, taps) / taps.sum() ** 2, np.float32)
+    taps = gaussian(sigma, int(np.ceil(3 * sigma)) if reach is None else reach)
+    return np.outer(taps, taps)
 
 
 def kept_of(blur: Image) -> Image:

@@ -17,7 +17,6 @@ _BANDS = 8
 _MIN_TILES = 8  # in a band of brightness, for its median to be trusted
 _QUIET = 0.2  # the share of the tiles that are taken to hold only noise
 _STEPS = 64
-_STEP_PLACES = np.linspace(0, 1, _STEPS)
 _WHOLE = np.ones((1, 1), np.float32)
 _MAX_CORRELATION = 256.0
 FLOOR = 1e-15  # the variance of a frame without noise, for pixels no larger than 1
@@ -38,11 +37,6 @@ class Noise:
         """Turns a difference in brightness into a number of steps."""
         return (_STEPS - 1) / (self.brightest - self.darkest)
 
-    def at(self, brightness: Image, factor: float, out: Image) -> Image:
-        """`factor` times the variance at each pixel of a smoothed image."""
-        _look_up(brightness, np.float32(self.darkest), np.float32(self.per_step), self.variances * factor, out)
-        return out
-
 
 class Correlation(NamedTuple):
     """Factors for the variances of `Noise`, which are too low where nearby pixels share their noise."""
@@ -57,15 +51,8 @@ def estimate_noise(image: Image, share: Image = _WHOLE) -> Noise:
     Blank tiles, such as a filled border or a saturated area, are left out. `share` is for an average of frames: it
     says, for each 2x2 cell, how much of one frame's variance is expected to be left, and is divided out.
     """
-    brightness, variance, blanks = _measure_tiles(image, _LAG, share)
-    if not len(variance):
-        return Noise(np.full(_STEPS, FLOOR, np.float32), 0.0, 1.0, FLOOR, has_blanks=True)
-    darkest = _quantile(brightness, 0.005)
-    brightest = max(_quantile(brightness, 0.995), darkest + 1e-7)
-    places, medians = _band_medians(brightness, variance, darkest, brightest)
-    typical = _quantile(variance, 0.5)
-    curve = np.interp(_STEP_PLACES, places, medians) if len(places) else np.full(_STEPS, typical)
-    return Noise(curve.astype(np.float32), darkest, brightest, typical, has_blanks=blanks > 0)
+    variances = np.empty(_STEPS, np.float32)
+    return Noise(variances, *_measure_curve(image, share, variances))
 
 
 def measure_correlation(image: Image) -> Correlation:
@@ -75,15 +62,43 @@ def measure_correlation(image: Image) -> Correlation:
     others structure would pass for noise.
     """
     cells = halve(image, "noise cells")
-    quiet = []
-    for level, lag in ((image, _LAG), (image, 2 * _LAG), (cells, _LAG), (halve(cells, "noise blocks"), _LAG)):
-        variance = _measure_tiles(level, lag, _WHOLE)[1]
-        if len(variance) < _MIN_TILES // 2:
-            return Correlation(1, 1)
-        quiet.append(_quantile(variance, _QUIET) * image.size / level.size)
-    near, wide, cell, block = quiet
+    near, wide, cell, block = _measure_scales(image, cells, halve(cells, "noise blocks"))
+    if not min(near, wide, cell, block):
+        return Correlation(1, 1)
     smooth = min(max(block / near * math.sqrt(block / cell), 1), _MAX_CORRELATION)
     return Correlation(min(max(wide / near, 1), smooth), smooth)
+
+
+@kernel
+def _measure_curve(image: Image, share: Image, variances: Image) -> tuple[float, float, float, bool]:
+    """Write the `variances` of a `Noise`, and return its other fields."""
+    brightness, variance, blanks = _measure_tiles(image, _LAG, share)
+    if not len(variance):
+        variances.fill(FLOOR)
+        return 0.0, 1.0, FLOOR, True
+    darkest, typical = _quantile(brightness, 0.005), _quantile(variance, 0.5)
+    brightest = max(_quantile(brightness, 0.995), darkest + 1e-7)
+    places, medians = _band_medians(brightness, variance, darkest, brightest)
+    variances.fill(medians[0] if len(places) else typical)
+    for band in range(1, len(places)):  # straight lines between the bands, where np.interp takes seconds to compile
+        for step in range(_STEPS):
+            part = min((step / (_STEPS - 1) - places[band - 1]) / (places[band] - places[band - 1]), 1.0)
+            if part > 0:
+                variances[step] = medians[band - 1] * (1 - part) + medians[band] * part
+    return darkest, brightest, typical, blanks > 0
+
+
+@kernel
+def _measure_scales(image: Image, cells: Image, blocks: Image) -> tuple[float, float, float, float]:
+    near, wide = _quiet_variance(image, _LAG), _quiet_variance(image, 2 * _LAG)
+    return near, wide, 4 * _quiet_variance(cells, _LAG), 16 * _quiet_variance(blocks, _LAG)
+
+
+@kernel
+def _quiet_variance(image: Image, lag: int) -> float:
+    """0 if there are too few tiles to tell."""
+    variance = _measure_tiles(image, lag, _WHOLE)[1]
+    return _quantile(variance, _QUIET) if len(variance) >= _MIN_TILES // 2 else 0.0
 
 
 @kernel
@@ -149,15 +164,3 @@ def _quantile(values: Image, share: float) -> float:
             values, count, rank = higher, above, rank - (count - above)
         else:
             return float(pivot)
-
-
-@kernel
-def _look_up(brightness: Image, darkest: np.float32, per_step: np.float32, table: Image, out: Image) -> None:
-    """The steps have a loop of their own, because one that reads the table is not vectorised."""
-    steps = np.empty(out.shape[1], np.uint32)
-    for row in range(out.shape[0]):
-        for column in range(len(steps)):
-            step = min(max((brightness[row, column] - darkest) * per_step, np.float32(0)), np.float32(_STEPS - 1))
-            steps[column] = np.int32(step)
-        for column in range(len(steps)):
-            out[row, column] = table[steps[column]]

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from retinad.processors.b_scan import Frame, aligned_differences, prepare_frame
 from retinad.processors.base import Image, Processor
-from retinad.processors.mwnnm.frame import Frame, prepare_frame
-from retinad.processors.mwnnm.fusion import aligned_difference
-from retinad.processors.mwnnm.intensity import fill_missing
+from retinad.processors.planes import fill_missing
 from retinad.processors.registration import OUTSIDE
 from retinad.processors.sparse.dictionaries import patch_dictionary
 from retinad.processors.sparse.learning import k_means, k_svd, nearest
@@ -58,10 +57,9 @@ class OctSparse(Processor[Frame]):
     def restore(self, window: Sequence[Frame | None]) -> Image:
         target = window[self.neighbours]
         assert target is not None
-        images = [target.pixels]
-        for place, other in enumerate(window):
-            if other and place != self.neighbours and (difference := aligned_difference(target, other)) is not None:
-                images.append(target.pixels + np.where(difference > OUTSIDE * 1e-8, 0, difference))
+        others = [other for place, other in enumerate(window) if other and place != self.neighbours]
+        differences = aligned_differences(target, others)[0].reshape(-1, *target.pixels.shape)
+        images = [target.pixels, *(target.pixels + np.where(differences > OUTSIDE * 1e-8, 0, differences))]
         least_gain = target.noise.typical * target.noise_gain * (NOISE_ATOM[0] * len(images) + NOISE_ATOM[1])
         count = self.settings.coefficients
         code = _learned(images, count) if self.settings.dictionary == "ksvd" else _coder(_nonlinear(), count)

@@ -1,4 +1,4 @@
-"""Bring a frame to what the iterative methods work on: finite float32 of about unit size."""
+"""Bring a frame to what the methods work on: finite float32 of about unit size."""
 
 from typing import Any
 
@@ -7,9 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.processors.base import Image
-from retinad.processors.mwnnm.intensity import fill_missing
 
+LARGEST = 1e37  # a value beyond it counts as infinite, since the output is float32
 _SECOND_DIFFERENCE = np.array([1, -2, 1], np.float32)
+
+
+def fill_missing(values: NDArray[Any]) -> NDArray[Any]:
+    """Replace NaN and infinity by the mean of the pixels around, or inside a large hole by the darkest value."""
+    if values.dtype.kind != "f" or (float(values.min()) > -LARGEST and float(values.max()) < LARGEST):
+        return values
+    known = np.abs(values.astype(float)) < LARGEST
+    zeroed = np.where(known, values, 0).astype(float)
+    sums, counts = (cv2.sepFilter2D(image, -1, np.ones(5), np.ones(3)) for image in (zeroed, known.astype(float)))
+    around = np.where(counts > 0, sums / np.maximum(counts, 1), zeroed[known].min() if known.any() else 0)
+    return np.where(known, zeroed, around)
 
 
 def scaled(frame: NDArray[Any], unit: float | None = None) -> tuple[Image, float]:

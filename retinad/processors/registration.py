@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from retinad.processors.backend import CPU, Backend, Span
 from retinad.processors.base import Image
-from retinad.processors.filters import convolve, gaussian
+from retinad.processors.filters import average_cells, convolve, gaussian
 from retinad.processors.vectors import fma, kernel, load, store, total, where_less, zeros
 
 Floats = NDArray[np.float64]
@@ -72,13 +73,16 @@ def similarity(target: Landmarks, other: Landmarks, motion: Motion, gain: float,
     return 1 - (power - 2 * gain * motion.covariance - noise) / max(power - noise, 2 * noise)
 
 
-def subtract_aligned(other: Image, motion: Motion, gain: float, target: Image, out: Image) -> Image:
-    """`gain * other - target` on the target's grid, and OUTSIDE where `other` has no pixel.
+def subtract_aligned(
+    other: Image, motion: Motion, gain: float, target: Image, out: Image, cells: Image, backend: Backend = CPU
+) -> None:
+    """Write `gain * other - target` on the target's grid, OUTSIDE where `other` has no pixel, and its 2x2 means.
 
     Shifts are whole pixels, so the noise keeps its strength and its correlation.
     """
-    _subtract_runs(other, motion.axial, motion.lateral, np.float32(gain), target, out)
-    return out
+    runs = _find_runs(motion.axial, motion.lateral)
+    arguments = other, runs, motion.lateral, np.float32(gain), target, out, cells
+    backend.run(_subtract_runs, range(len(cells)), range(1), *arguments)
 
 
 def _mean_square(values: Image) -> float:
@@ -86,9 +90,7 @@ def _mean_square(values: Image) -> float:
 
 
 def _band_pass(profiles: Image) -> Image:
-    out = np.empty_like(profiles)
-    convolve(profiles, gaussian(0), _BAND_PASS, out)
-    return out
+    return convolve(profiles, gaussian(0), _BAND_PASS, np.empty_like(profiles))
 
 
 def _layers(image: Image, lateral: int) -> Image:
@@ -206,26 +208,39 @@ def _fit_lines(path: Floats, weights: Floats) -> Floats:
 
 
 @kernel
-def _subtract_runs(
-    other: Image, axial: NDArray[np.int64], lateral: int, gain: np.float32, target: Image, out: Image
-) -> None:
-    """Work in runs of columns that share a shift. A run's vector may reach into the next run, which overwrites it."""
-    rows, columns = target.shape
-    first, stop = max(-lateral, 0), min(columns - lateral, columns) - STRIP + 1
-    starts = np.empty(columns, np.int64)
-    runs = 0
+def _find_runs(axial: NDArray[np.int64], lateral: int) -> NDArray[np.int64]:
+    """The first column and the shift of each run of up to STRIP columns that share their shift."""
+    first, stop = max(-lateral, 0), min(len(axial) - lateral, len(axial)) - STRIP + 1
+    runs, count = np.empty((len(axial), 2), np.int64), 0
     for column in range(first, stop):
-        if runs == 0 or axial[column] != axial[column - 1] or column in (starts[runs - 1] + STRIP, stop - 1):
-            starts[runs] = column
-            runs += 1
-    for row in range(rows):
-        for column in range(abs(lateral)):
-            out[row, column if lateral < 0 else columns - 1 - column] = OUTSIDE
-        for run in range(runs):
-            column = starts[run]
-            source = row + axial[column]
-            if 0 <= source < rows:
-                moved = load(other, source, column + lateral, STRIP) * gain
-                store(out, row, column, moved - load(target, row, column, STRIP))
-            else:
-                store(out, row, column, zeros(STRIP) + OUTSIDE)
+        if count == 0 or axial[column] != axial[column - 1] or column in (runs[count - 1, 0] + STRIP, stop - 1):
+            runs[count, 0], runs[count, 1] = column, axial[column]
+            count += 1
+    return runs[:count]
+
+
+@kernel
+def _subtract_runs(
+    rows: Span,
+    _: Span,
+    other: Image,
+    runs: NDArray[np.int64],
+    lateral: int,
+    gain: np.float32,
+    target: Image,
+    out: Image,
+    cells: Image,
+) -> None:
+    """A place is a whole row of cells, because a run's vector may reach into the next run, which overwrites it."""
+    for cell_row in range(*rows):
+        for row in range(2 * cell_row, 2 * cell_row + 2):
+            for column in range(abs(lateral)):
+                out[row, column if lateral < 0 else out.shape[1] - 1 - column] = OUTSIDE
+            for run in range(len(runs)):
+                column, source = runs[run, 0], row + runs[run, 1]
+                if 0 <= source < len(other):
+                    moved = load(other, source, column + lateral, STRIP) * gain
+                    store(out, row, column, moved - load(target, row, column, STRIP))
+                else:
+                    store(out, row, column, zeros(STRIP) + OUTSIDE)
+        average_cells((cell_row, cell_row + 1, 1), (0, cells.shape[1], 8), out, cells)

@@ -21,14 +21,14 @@ from numba.extending import intrinsic, models, overload, register_model
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 PATCH = 8  # the side of the square that `load_patch` reads into one vector
-_VERSION = zlib.crc32(Path(__file__).read_bytes())
+_VERSION = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("vectors.py", "filters.py")))
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and run without the GIL.
 
-    Numba renews a cache only when the function's own file changes. So a kernel calls no kernel of another file, and
-    this file's checksum is part of the cache's name.
+    Numba renews a cache only when the function's own file changes. So a kernel calls no kernel of another file but
+    filters.py, and the checksum of that file and this one is part of the cache's name.
     """
     function.__qualname__ += f"_{_VERSION:08x}"
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -117,6 +117,23 @@ def zeros(_: Any, lanes: Any) -> Any:
     return _emit(
         _Vector(lanes.literal_value)(lanes), lambda _: ir.VectorType(ir.FloatType(), lanes.literal_value)(None)
     )
+
+
+@_operation
+def local(_: Any, rows: Any, columns: Any) -> Any:
+    """`np.empty` for a small, constant shape. The array is on the stack, so it ends with the kernel's call."""
+    shape, kind = (rows.literal_value, columns.literal_value), types.Array(types.float32, 2, "C")
+
+    def write(code: _Code) -> Any:
+        data = cgutils.alloca_once(code.builder, ir.ArrayType(ir.FloatType(), shape[0] * shape[1]))
+        data.align = 64
+        array = code.context.make_array(kind)(code.context, code.builder)
+        sizes = [cgutils.intp_t(size) for size in (*shape, 4 * shape[1], 4)]
+        first = code.builder.bitcast(data, ir.FloatType().as_pointer())
+        code.context.populate_array(array, data=first, shape=sizes[:2], strides=sizes[2:], itemsize=4, meminfo=None)
+        return array._getvalue()
+
+    return _emit(kind(rows, columns), write)
 
 
 @_operation

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.processors.base import Image
+from retinad.processors.filters import cubic_weights
 from retinad.processors.rigid import Motion
 from retinad.processors.vectors import kernel
 
@@ -59,14 +60,6 @@ class View:
 
 
 @kernel
-def _cubic(fraction: np.float32) -> tuple[np.float32, np.float32, np.float32, np.float32]:
-    """Keys's weights for the four samples around a place."""
-    half, rest = np.float32(0.5), np.float32(1) - fraction
-    before, after = -half * fraction * rest * rest, -half * fraction * fraction * rest
-    return before, rest - before - before + after, fraction - after - after + before, after
-
-
-@kernel
 def _resample(image: Image, to_image: NDArray[np.float64], samples: Image, transposed: bool) -> None:
     """Read `samples` from `image` by bicubic interpolation, or if `transposed` add them to it. Edges are repeated."""
     last_row, last_column = image.shape[0] - 1, image.shape[1] - 1
@@ -75,7 +68,7 @@ def _resample(image: Image, to_image: NDArray[np.float64], samples: Image, trans
             across = min(max(to_image[0, 0] * column + to_image[0, 1] * row + to_image[0, 2], 0.0), last_column)
             down = min(max(to_image[1, 0] * column + to_image[1, 1] * row + to_image[1, 2], 0.0), last_row)
             top, left = int(down), int(across)
-            downs, (first, second, third, fourth) = _cubic(np.float32(down - top)), _cubic(np.float32(across - left))
+            downs, (first, second, third, fourth) = cubic_weights(np.float32(down - top)), cubic_weights(np.float32(across - left))
             at = np.uint32(max(left - 1, 0)), np.uint32(left)
             then = np.uint32(min(left + 1, last_column)), np.uint32(min(left + 2, last_column))
             total = np.float32(0)

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from retinad.errors import UsageError
-from retinad.processors.base import Image, Processor
+from retinad.processors.b_scan import Frame, prepare_frame
+from retinad.processors.backend import CPU, Backend
+from retinad.processors.base import Device, Image, Processor
 from retinad.processors.filters import enlarge
 from retinad.processors.mwnnm import fast, intensity, thesis
-from retinad.processors.mwnnm.arrays import open_cuda
-from retinad.processors.mwnnm.backend import KERNELS
-from retinad.processors.mwnnm.frame import Frame, prepare_frame
+from retinad.processors.planes import fill_missing
 from retinad.settings import Settings
 
 Factor = Annotated[int, Field(ge=1, le=8)]
@@ -25,7 +25,7 @@ class MwnnmSettings(Settings):
     intensity: Literal["log", "linear"] = Field("log", description="the scale of the input, and so of the output")
     noise_level: float | None = Field(None, gt=0, description="the noise's standard deviation, in the input's units")
     upsample: tuple[Factor, Factor] = Field((1, 1), description="for rows and columns; one number is for columns")
-    device: Literal["auto", "cpu", "cuda"] = Field("auto", description="auto is the CPU: cuda has never run on a GPU")
+    device: Device = "auto"
 
     @field_validator("upsample", mode="before")
     @classmethod
@@ -47,20 +47,20 @@ class Mwnnm(Processor[Prepared]):
     def __init__(self, settings: MwnnmSettings) -> None:
         super().__init__(settings)
         self.neighbours, self.upsample = settings.neighbours, settings.upsample
-        self.backend = KERNELS
+        self.backend = CPU
         if settings.device == "cuda":
             if settings.preset == "thesis":
                 raise UsageError("preset 'thesis' runs only on the CPU, so device cannot be 'cuda'")
-            self.backend, self.device = open_cuda(), "cuda"
+            self.backend, self.device = _open_gpu(), "cuda"
 
     def prepare(self, frame: NDArray[Any]) -> Prepared:
-        values, logarithm, level = intensity.fill_missing(frame), None, self.settings.noise_level
+        values, logarithm, level = fill_missing(frame), None, self.settings.noise_level
         if self.settings.intensity == "linear":
             values, logarithm = intensity.take_logarithm(values)
             level = level and level / logarithm.typical
         prepared = prepare_frame(values, level)
         denoised = thesis.prepare(prepared) if self.settings.preset == "thesis" else None
-        return Prepared(prepared, self.backend.send(prepared), logarithm, denoised)
+        return Prepared(prepared, prepared.sent_to(self.backend), logarithm, denoised)
 
     def restore(self, window: Sequence[Prepared | None]) -> Image:
         target = window[self.neighbours]
@@ -90,5 +90,15 @@ class Mwnnm(Processor[Prepared]):
 
     def warm_up(self) -> None:
         """Kernels see only float32, and a frame with itself as its neighbour reaches them all."""
-        frame = self.backend.send(prepare_frame(np.random.default_rng(0).random((8, 8)), None))
-        fast.restore(frame, [frame], self.backend)
+        _try_out(self.backend)
+
+
+def _try_out(backend: Backend) -> Image:
+    frame = prepare_frame(np.random.default_rng(0).random((64, 128)), None).sent_to(backend)
+    return fast.restore(frame, [frame], backend)
+
+
+def _open_gpu() -> Backend:
+    from retinad.processors.cuda import Cuda
+
+    return Cuda()

@@ -6,9 +6,9 @@ the residual back everywhere and start again. This feeds all of it back, once, a
 
 import numpy as np
 
+from retinad.processors.backend import Backend, Span, places
 from retinad.processors.base import Image
-from retinad.processors.filters import blurred_variance
-from retinad.processors.mwnnm.backend import Backend, Namespace, array_form_of, cell_pixels, per_pixel
+from retinad.processors.filters import average_cells, blur, blurred_variance
 from retinad.processors.mwnnm.structure import Probe, Window, find_structure
 from retinad.processors.vectors import clip, fma, kernel, load, repeat, store
 
@@ -31,45 +31,52 @@ _FINE = (0.9, 0.8)  # the blur, in pixels, of what is given back
 
 def give_back(raw: Image, estimate: Image, variance: Image, dissent: Image, backend: Backend) -> None:
     """Correct `estimate` in place. `variance`, of the raw noise, and `dissent`, which is overwritten, are by cell."""
-    residual = backend.xp.subtract(raw, estimate, out=backend.scratch("difference", raw.shape))
-    cells = backend.halve(residual, "cells")
-    broad = backend.blur(cells, _BROAD, "broad")
-    backend.run(_split_off_broad, cells, broad, variance, np.float32(_BROAD_LIMIT**2 * blurred_variance(_BROAD) / 4))
-    lowered = backend.xp.multiply(dissent, -_TRUST, out=dissent)
-    lowered += 1
-    lowered *= variance
-    backend.run(_keep_findings, residual, find_structure(cells, lowered, _PROBE, backend), broad)
-    estimate += backend.blur(residual, _FINE, "guide")
+    residual, cells = backend.scratch("differences", raw.shape), backend.scratch("cells", variance.shape)
+    backend.run(_find_residual, *places(cells, 8), raw, estimate, residual, cells)
+    broad, limit = blur(cells, _BROAD, "broad", backend), np.float32(_BROAD_LIMIT**2 * blurred_variance(_BROAD) / 4)
+    backend.run(_split_off_broad, *places(cells, 8), cells, broad, variance, limit, dissent)
+    backend.run(_keep_findings, *places(raw, 16), residual, find_structure(cells, dissent, _PROBE, backend), broad)
+    backend.run(_add, *places(raw, 16), blur(residual, _FINE, "guide", backend), estimate)
 
 
 @kernel
-def _split_off_broad(cells: Image, broad: Image, variance: Image, limit: np.float32) -> None:
-    """Keep in `broad` only what exceeds the noise, and take that out of `cells`."""
-    for row in range(cells.shape[0]):
-        for column in range(0, cells.shape[1], 8):
-            mean = load(broad, row, column, 8)
-            mean *= clip(mean * mean / (load(variance, row, column, 8) * limit) - 1, 0, 1)
+def _find_residual(rows: Span, columns: Span, raw: Image, estimate: Image, residual: Image, cells: Image) -> None:
+    for row in range(*rows):
+        for line in range(2 * row, 2 * row + 2):
+            for column in range(*columns):
+                store(residual, line, 2 * column, load(raw, line, 2 * column, 16) - load(estimate, line, 2 * column, 16))
+        average_cells((row, row + 1, 1), columns, residual, cells)
+
+
+@kernel
+def _split_off_broad(
+    rows: Span, columns: Span, cells: Image, broad: Image, variance: Image, limit: np.float32, dissent: Image
+) -> None:
+    """Keep in `broad` only what exceeds the noise, and take that out of `cells`.
+
+    `dissent` becomes the variance that what is left must exceed.
+    """
+    for row in range(*rows):
+        for column in range(*columns):
+            mean, noise = load(broad, row, column, 8), load(variance, row, column, 8)
+            mean *= clip(mean * mean / (noise * limit) - 1, 0, 1)
             store(broad, row, column, mean)
             store(cells, row, column, load(cells, row, column, 8) - mean)
-
-
-@array_form_of(_split_off_broad)
-def _split_off_broad_arrays(xp: Namespace, cells: Image, broad: Image, variance: Image, limit: np.float32) -> None:
-    broad *= xp.clip(broad * broad / (variance * limit) - 1, 0, 1)
-    cells -= broad
+            store(dissent, row, column, (1 - load(dissent, row, column, 8) * _TRUST) * noise)
 
 
 @kernel
-def _keep_findings(residual: Image, found: Image, broad: Image) -> None:
+def _keep_findings(rows: Span, columns: Span, residual: Image, found: Image, broad: Image) -> None:
     """Leave the residual as it is where structure was found, and only its broad part elsewhere."""
-    for row in range(residual.shape[0]):
-        for column in range(0, found.shape[1], 8):
-            weight = repeat(clip(load(found, row // 2, column, 8) * (1 / _FULL_WEIGHT), 0, 1))
-            smooth = repeat(load(broad, row // 2, column, 8))
-            store(residual, row, 2 * column, fma(load(residual, row, 2 * column, 16) - smooth, weight, smooth))
+    for row in range(*rows):
+        for column in range(*columns):
+            weight = repeat(clip(load(found, row // 2, column // 2, 8) * (1 / _FULL_WEIGHT), 0, 1))
+            smooth = repeat(load(broad, row // 2, column // 2, 8))
+            store(residual, row, column, fma(load(residual, row, column, 16) - smooth, weight, smooth))
 
 
-@array_form_of(_keep_findings)
-def _keep_findings_arrays(xp: Namespace, residual: Image, found: Image, broad: Image) -> None:
-    weight, smooth = per_pixel(xp.clip(found / _FULL_WEIGHT, 0, 1)), per_pixel(broad)
-    residual[...] = ((cell_pixels(residual) - smooth) * weight + smooth).reshape(residual.shape)
+@kernel
+def _add(rows: Span, columns: Span, correction: Image, estimate: Image) -> None:
+    for row in range(*rows):
+        for column in range(*columns):
+            store(estimate, row, column, load(estimate, row, column, 16) + load(correction, row, column, 16))

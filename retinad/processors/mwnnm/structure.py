@@ -1,13 +1,14 @@
 """Find where the difference between two images is too orderly to be noise."""
 
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from retinad.processors.backend import Backend, Span
 from retinad.processors.base import Image
-from retinad.processors.mwnnm.backend import Backend, Namespace, array_form_of, sliding
+from retinad.processors.filters import convolve, gaussian
 from retinad.processors.vectors import clip, fma, kernel, load, store, where_less, zeros
 
 UNKNOWN = 1e4  # marks the cells near a pixel that one image lacks; far above 1 even after a blur
@@ -33,16 +34,21 @@ class Probe(NamedTuple):
 def find_structure(cells: Image, variance: Image, probe: Probe, backend: Backend) -> Image:
     """For each cell of a difference, 0 if all its window means are within their limits, rising to 1 beyond them.
 
-    `variance` is that of one pixel's noise. The rows are laid end to end, so a window at the side reaches into the
-    opposite side's margin.
+    `variance` is that of one pixel's noise. `cells` may hold several differences, one below the other. The rows of each
+    are laid end to end, so a window at the side reaches into the opposite side's margin.
     """
     found = backend.scratch("found", cells.shape)
-    lines = cells.reshape(1, -1), variance.reshape(1, -1), found.reshape(1, -1)
-    backend.run(_test_windows, *lines, *_taps(probe.windows, cells.shape[1]), np.float32(1 / (probe.certain**2 - 1)))
-    return backend.blur(found, probe.spread, "structure")
+    lines = [image.reshape(-1, variance.size) for image in (cells, variance, found)]
+    starts, slope = range(0, variance.size - _LANES + 1, _LANES), np.float32(1 / (probe.certain**2 - 1))
+    backend.run(_test_windows, range(len(lines[0])), starts, *lines, *_taps(probe.windows, cells.shape[1]), slope)
+    spread, rows = backend.scratch("structure", cells.shape), len(variance)
+    down, across = map(gaussian, probe.spread)
+    for top in range(0, len(cells), rows):
+        convolve(found[top : top + rows], down, across, spread[top : top + rows], backend)
+    return spread
 
 
-@cache
+@lru_cache(maxsize=16)
 def _taps(windows: tuple[Window, ...], width: int) -> tuple[NDArray[np.int64], Image, NDArray[np.int64]]:
     """The offsets and weights of all windows in a row, and where each window's begin and end."""
     down, across = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1]
@@ -58,6 +64,8 @@ def _taps(windows: tuple[Window, ...], width: int) -> tuple[NDArray[np.int64], I
 
 @kernel
 def _test_windows(
+    rows: Span,
+    columns: Span,
     cells: Image,
     variance: Image,
     found: Image,
@@ -66,36 +74,16 @@ def _test_windows(
     bounds: NDArray[np.int64],
     slope: np.float32,
 ) -> None:
+    """The last whole vector of a line also does the part of a vector that follows it."""
     last = cells.shape[1] - _LANES
-    for start in range(0, cells.shape[1], _LANES):
-        place = min(start, last)
-        strongest = zeros(_LANES)
-        for window in range(len(bounds) - 1):
-            mean = zeros(_LANES)
-            for tap in range(bounds[window], bounds[window + 1]):
-                mean = fma(load(cells, 0, min(max(place + offsets[tap], 0), last), _LANES), taps[tap], mean)
-            strongest = where_less(strongest, mean * mean, mean * mean, strongest)
-        excess = clip((strongest / load(variance, 0, place, _LANES) - 1) * slope, 0, 1)
-        store(found, 0, place, where_less(strongest, UNKNOWN, excess, UNKNOWN))
-
-
-@array_form_of(_test_windows)
-def _test_windows_arrays(
-    xp: Namespace,
-    cells: Image,
-    variance: Image,
-    found: Image,
-    offsets: NDArray[np.int64],
-    taps: Image,
-    bounds: NDArray[np.int64],
-    slope: np.float32,
-) -> None:
-    """Cells are read in the kernel's runs, because a window that leaves the image is moved back by whole runs."""
-    last, tap = cells.size - _LANES, np.arange(len(taps))
-    places = xp.minimum(xp.arange(0, cells.size, _LANES), last)
-    shifted = sliding(xp, cells[0], (_LANES,))[xp.clip(xp.asarray(offsets)[:, None] + places, 0, last)]
-    windows = taps * ((bounds[:-1, None] <= tap) & (tap < bounds[1:, None]))
-    means = xp.asarray(windows) @ shifted.reshape(len(taps), -1)
-    runs = (means * means).max(axis=0)
-    strongest = xp.concatenate((runs[:last], runs[-_LANES:]))
-    found[...] = xp.where(strongest < UNKNOWN, xp.clip((strongest / variance - 1) * slope, 0, 1), UNKNOWN)
+    for row in range(*rows):
+        for start in range(*columns):
+            for place in range(start, last + 1 if start + _LANES > last else start + 1, max(last - start, 1)):
+                strongest = zeros(_LANES)
+                for window in range(len(bounds) - 1):
+                    mean = zeros(_LANES)
+                    for tap in range(bounds[window], bounds[window + 1]):
+                        mean = fma(load(cells, row, min(max(place + offsets[tap], 0), last), _LANES), taps[tap], mean)
+                    strongest = where_less(strongest, mean * mean, mean * mean, strongest)
+                excess = clip((strongest / load(variance, 0, place, _LANES) - 1) * slope, 0, 1)
+                store(found, row, place, where_less(strongest, UNKNOWN, excess, UNKNOWN))

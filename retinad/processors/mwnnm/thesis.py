@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from retinad.processors.b_scan import Frame
 from retinad.processors.base import Image
-from retinad.processors.mwnnm.frame import Frame
 from retinad.processors.registration import register
 
 Floats = NDArray[np.float64]

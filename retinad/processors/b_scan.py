@@ -1,19 +1,23 @@
-"""A B-scan made ready: on a log scale, padded, with its noise and landmarks measured."""
+"""A B-scan made ready: padded, with its noise and landmarks measured, and compared with its neighbours."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from retinad.processors.backend import CPU, Backend
 from retinad.processors.base import Image
 from retinad.processors.noise import Noise, estimate_noise, measure_correlation
-from retinad.processors.registration import OUTSIDE, STRIP, Landmarks, find_landmarks
+from retinad.processors.registration import OUTSIDE, STRIP, Landmarks, find_landmarks, register, similarity, subtract_aligned
 
 MARGIN = (8, 16)  # mirrored rows and columns on each side, at the least
 _BLANK = np.ones((5, 9), np.uint8)  # an area of one value that holds this shape was filled in or saturated
+_MIN_SIMILARITY = 0.7
+_MAX_GAIN = 2.0**24
 
 
 @dataclass(frozen=True)
@@ -30,15 +34,20 @@ class Frame:
     noise_gain: float  # turns the variances of `noise` into those of white noise that is as hard to smooth away
     landmarks: Landmarks
 
+    def sent_to(self, backend: Backend) -> "Frame":
+        """The frame with its `pixels` and `measured` in the backend's memory."""
+        pixels = backend.send(self.pixels)
+        return replace(self, pixels=pixels, measured=pixels if self.blank is None else backend.send(self.measured))
+
 
 def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
     """`values` are finite. `noise_level`, in their units, replaces the estimate of the typical level."""
     lowest, highest = float(values.min()), float(values.max())
     unit = 2.0 ** max(math.frexp(max(-lowest, highest))[1], -100)  # a power of two, so that scaling is exact
     rows, columns = values.shape
-    margins = ((MARGIN[0], MARGIN[0] + -rows % 4), (MARGIN[1], MARGIN[1] + -columns % STRIP))
-    pixels = np.pad(values, margins, "symmetric").astype(np.float32, copy=False)
-    pixels *= 1 / unit
+    margins = MARGIN[0], MARGIN[0] + -rows % 4, MARGIN[1], MARGIN[1] + -columns % STRIP
+    scaled = np.multiply(values, 1 / unit, out=CPU.scratch("scaled", values.shape), dtype=np.float32)
+    pixels = np.asarray(cv2.copyMakeBorder(scaled, *margins, cv2.BORDER_REFLECT))
     noise = estimate_noise(pixels)
     blank = _find_blanks(pixels) if noise.has_blanks else None
     correlation = measure_correlation(pixels)
@@ -57,6 +66,26 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
         noise_gain=correlation.smooth * ((level or estimated) / estimated) ** 2,
         landmarks=find_landmarks(pixels),
     )
+
+
+def aligned_differences(target: Frame, neighbours: Sequence[Frame], backend: Backend = CPU) -> tuple[Image, Image]:
+    """Each registered neighbour less the target, one below the other in scratch memory, and the means of 2x2 cells.
+
+    A blink or an unrelated frame is left out.
+    """
+    usable = []
+    for other in neighbours:
+        gain, motion = other.unit / target.unit, register(target.landmarks, other.landmarks)
+        alike = similarity(target.landmarks, other.landmarks, motion, gain, target.noise.typical * target.noise_gain)
+        if alike >= _MIN_SIMILARITY and 1 / _MAX_GAIN < gain < _MAX_GAIN:
+            usable.append((other.measured, motion, gain))
+    rows, columns = target.pixels.shape
+    differences = backend.scratch("differences", (len(usable) * rows, columns))
+    cells = backend.scratch("cells", (len(usable) * rows // 2, columns // 2))
+    for top, neighbour in zip(range(0, len(differences), rows), usable, strict=True):
+        outputs = differences[top : top + rows], cells[top // 2 : (top + rows) // 2]
+        subtract_aligned(*neighbour, target.pixels, *outputs, backend)
+    return differences, cells
 
 
 def _find_blanks(pixels: Image) -> NDArray[np.bool_]:
