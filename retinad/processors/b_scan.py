@@ -13,6 +13,7 @@ from retinad.processors.backend import CPU, Backend
 from retinad.processors.base import Image
 from retinad.processors.noise import Noise, estimate_noise, measure_correlation
 from retinad.processors.registration import OUTSIDE, STRIP, Landmarks, find_landmarks, register, similarity, subtract_aligned
+from retinad.processors.vectors import kernel, load, local, store, where_less, zeros
 
 MARGIN = (8, 16)  # mirrored rows and columns on each side, at the least
 _BLANK = np.ones((5, 9), np.uint8)  # an area of one value that holds this shape was filled in or saturated
@@ -42,12 +43,11 @@ class Frame:
 
 def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
     """`values` are finite. `noise_level`, in their units, replaces the estimate of the typical level."""
-    lowest, highest = float(values.min()), float(values.max())
-    unit = 2.0 ** max(math.frexp(max(-lowest, highest))[1], -100)  # a power of two, so that scaling is exact
     rows, columns = values.shape
-    margins = MARGIN[0], MARGIN[0] + -rows % 4, MARGIN[1], MARGIN[1] + -columns % STRIP
-    scaled = np.multiply(values, 1 / unit, out=CPU.scratch("scaled", values.shape), dtype=np.float32)
-    pixels = np.asarray(cv2.copyMakeBorder(scaled, *margins, cv2.BORDER_REFLECT))
+    inside = slice(MARGIN[0], MARGIN[0] + rows), slice(MARGIN[1], MARGIN[1] + columns)
+    pixels = np.empty((rows + 2 * MARGIN[0] + -rows % 4, columns + 2 * MARGIN[1] + -columns % STRIP), np.float32)
+    pixels[inside] = values
+    lowest, highest, unit = _mirror_and_scale(pixels, rows, columns)
     noise = estimate_noise(pixels)
     blank = _find_blanks(pixels) if noise.has_blanks else None
     correlation = measure_correlation(pixels)
@@ -57,7 +57,7 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
         pixels=pixels,
         unit=unit,
         limits=(lowest / unit, highest / unit),
-        inside=(slice(MARGIN[0], MARGIN[0] + rows), slice(MARGIN[1], MARGIN[1] + columns)),
+        inside=inside,
         blank=blank,
         measured=pixels if blank is None else np.where(blank, np.float32(OUTSIDE), pixels),
         noise=noise,
@@ -86,6 +86,41 @@ def aligned_differences(target: Frame, neighbours: Sequence[Frame], backend: Bac
         outputs = differences[top : top + rows], cells[top // 2 : (top + rows) // 2]
         subtract_aligned(*neighbour, target.pixels, *outputs, backend)
     return differences, cells
+
+
+@kernel
+def _mirror_and_scale(pixels: Image, rows: int, columns: int) -> tuple[float, float, float]:
+    """Fill the margins around a frame of that size, and divide by its unit. Return its lowest, highest and unit."""
+    top, left = MARGIN
+    lows = highs = zeros(STRIP) + pixels[top, left]
+    for row in range(top, top + rows):
+        for margin in (range(left), range(left + columns, pixels.shape[1])):
+            for column in margin:
+                pixels[row, column] = pixels[row, left + _mirrored(column - left, columns)]
+        for column in range(0, pixels.shape[1], STRIP):
+            values = load(pixels, row, column, STRIP)
+            lows, highs = where_less(values, lows, values, lows), where_less(highs, values, values, highs)
+    limits = local(2, STRIP)
+    store(limits, 0, 0, lows)
+    store(limits, 1, 0, highs)
+    lowest = highest = pixels[top, left]
+    for lane in range(STRIP):
+        lowest, highest = min(lowest, limits[0, lane]), max(highest, limits[1, lane])
+    unit = 2.0 ** max(math.frexp(max(-lowest, highest))[1], -100)  # a power of two, so that scaling is exact
+    for row in range(top, top + rows):
+        for column in range(0, pixels.shape[1], STRIP):
+            store(pixels, row, column, load(pixels, row, column, STRIP) * (1 / unit))
+    for margin in (range(top), range(top + rows, len(pixels))):
+        for row in margin:
+            for column in range(0, pixels.shape[1], STRIP):
+                store(pixels, row, column, load(pixels, top + _mirrored(row - top, rows), column, STRIP))
+    return lowest, highest, unit
+
+
+@kernel
+def _mirrored(place: int, length: int) -> int:
+    place %= 2 * length
+    return min(place, 2 * length - 1 - place)
 
 
 def _find_blanks(pixels: Image) -> NDArray[np.bool_]:

@@ -6,7 +6,7 @@ all places in one call. A GPU (cuda.py) runs the same kernel in one thread for e
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -50,12 +50,16 @@ class Scratch:
     def __init__(self, empty: Callable[[int, type], Image] = np.empty) -> None:
         self._empty = empty
         self._memory: dict[str, Image] = {}
+        self._views: dict[str, Image] = {}
 
     def __call__(self, name: str, shape: tuple[int, ...]) -> Image:
-        size, memory = shape[0] * shape[1], self._memory.get(name)
-        if memory is None or memory.size < size:
-            memory = self._memory[name] = self._empty(size, np.float32)
-        return memory[:size].reshape(shape)
+        view = self._views.get(name)
+        if view is None or view.shape != shape:
+            size = shape[0] * shape[1]
+            if view is None or self._memory[name].size < size:
+                self._memory[name] = self._empty(size, np.float32)
+            view = self._views[name] = self._memory[name][:size].reshape(shape)
+        return view
 
     def is_small(self) -> bool:
         return sum(memory.nbytes for memory in self._memory.values()) <= _MOST_SPARE_BYTES
@@ -75,9 +79,9 @@ class Backend:
         """The image in this backend's memory, for any thread to read."""
         return image
 
-    def fetch(self, image: Image, name: str) -> Image:
-        """The image in the host's memory, until this thread fetches under that name again."""
-        return image
+    def fetch(self, *images: Image) -> Sequence[Image]:
+        """The images in the host's memory, once all that was run is done. They last until this thread's next fetch."""
+        return images
 
     def run(
         self, kernel: Callable[..., None], rows: range, columns: range, *arguments: Any, apart: tuple[int, int] = (1, 1)

@@ -32,8 +32,8 @@ def blurred_variance(sigmas: tuple[float, float]) -> float:
 
 def convolve(image: Image, down: Image, across: Image, out: Image, backend: Backend = CPU) -> Image:
     """Apply a separable filter, repeating the pixels at the edges. `out` must not be `image`."""
-    if backend is CPU and image.shape[1] >= _LANES:
-        _convolve_rows(image, down, across, out)
+    if backend is CPU:
+        convolve_rows(image, down, across, out)
     else:
         between = backend.scratch("convolved down", image.shape)
         backend.run(_weigh_pixels, *places(image, 1), image, 1, down, between)
@@ -42,9 +42,14 @@ def convolve(image: Image, down: Image, across: Image, out: Image, backend: Back
 
 
 @kernel
-def _convolve_rows(image: Image, down: Image, across: Image, out: Image) -> None:
+def convolve_rows(image: Image, down: Image, across: Image, out: Image) -> None:
     """Both passes for one row after another, so that what lies between them stays in the cache."""
     rows, columns = image.shape
+    if columns < _LANES:
+        between = np.empty_like(image)
+        _weigh_pixels((0, rows, 1), (0, columns, 1), image, np.int64(1), down, between)
+        _weigh_pixels((0, rows, 1), (0, columns, 1), between, np.int64(0), across, out)
+        return
     reach = len(across) // 2
     line = np.empty((1, columns + 2 * reach), np.float32)
     for row in range(rows):
@@ -82,7 +87,7 @@ def _weigh_pixels(rows: Span, columns: Span, source: Image, down: int, taps: Ima
             store(out, row, column, value)
 
 
-def halve(image: Image, name: str, backend: Backend = CPU) -> Image:
+def halve(image: Image, name: str, backend: Backend) -> Image:
     """The means of 2x2 cells, in the scratch array of that name. The image is at least 16 pixels wide."""
     cells = backend.scratch(name, (image.shape[0] // 2, image.shape[1] // 2))
     backend.run(average_cells, *places(cells, 8), image, cells)

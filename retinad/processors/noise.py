@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retinad.processors.backend import CPU
 from retinad.processors.base import Image
-from retinad.processors.filters import halve
+from retinad.processors.filters import average_cells
 from retinad.processors.vectors import fma, kernel, load, total, zeros
 
 _ROWS = 4  # of a tile, which is 16 columns wide
-_LAG = 2  # far enough apart for the noise of two pixels to be nearly independent
+_LAG = np.int64(2)  # far enough apart for the noise of two pixels to be nearly independent
 _MEDIAN_TO_MEAN = 1.03  # of a tile's variance, in Gaussian noise
 _BANDS = 8
 _MIN_TILES = 8  # in a band of brightness, for its median to be trusted
@@ -61,8 +62,8 @@ def measure_correlation(image: Image) -> Correlation:
     The trend of the means is continued for half a step. The quietest tiles speak for each size, because in the
     others structure would pass for noise.
     """
-    cells = halve(image, "noise cells")
-    near, wide, cell, block = _measure_scales(image, cells, halve(cells, "noise blocks"))
+    cells, blocks = (CPU.scratch(f"noise {side}", (len(image) // side, image.shape[1] // side)) for side in (2, 4))
+    near, wide, cell, block = _measure_scales(image, cells, blocks)
     if not min(near, wide, cell, block):
         return Correlation(1, 1)
     smooth = min(max(block / near * math.sqrt(block / cell), 1), _MAX_CORRELATION)
@@ -90,6 +91,8 @@ def _measure_curve(image: Image, share: Image, variances: Image) -> tuple[float,
 
 @kernel
 def _measure_scales(image: Image, cells: Image, blocks: Image) -> tuple[float, float, float, float]:
+    for larger, smaller in ((image, cells), (cells, blocks)):
+        average_cells((0, smaller.shape[0], 1), (0, smaller.shape[1], 8), larger, smaller)
     near, wide = _quiet_variance(image, _LAG), _quiet_variance(image, 2 * _LAG)
     return near, wide, 4 * _quiet_variance(cells, _LAG), 16 * _quiet_variance(blocks, _LAG)
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from retinad.processors.backend import CPU, Backend, Span
 from retinad.processors.base import Image
-from retinad.processors.filters import average_cells, convolve, gaussian
-from retinad.processors.vectors import fma, kernel, load, store, total, where_less, zeros
+from retinad.processors.filters import average_cells, convolve_rows, gaussian
+from retinad.processors.vectors import brief_kernel, fma, kernel, load, store, total, where_less, zeros
 
 Floats = NDArray[np.float64]
 
@@ -34,7 +34,7 @@ class Landmarks:
     image: Image
     layers: Image  # a band-passed depth profile for each strip
     power: float  # the mean square of `layers`
-    shadows: Image  # the band-passed mean of each A-scan, which axial motion does not change; variance 1
+    shadows: Image  # one row: the band-passed mean of each A-scan, which axial motion does not change; variance 1
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,16 @@ class Motion:
 
 
 def find_landmarks(image: Image) -> Landmarks:
-    layers, shadows = _layers(image, 0), _band_pass(image.sum(axis=0, keepdims=True))[0]
-    return Landmarks(image, layers, _mean_square(layers), shadows / math.sqrt(_mean_square(shadows) + 1e-30))
+    return Landmarks(image, *_find_landmarks(image))
 
 
 def register(target: Landmarks, other: Landmarks) -> Motion:
     """Let the shadows propose a lateral shift, and take it if the layers then align better than without it."""
     motion = _align_layers(target.layers, other.layers, 0)
-    reach = min(_MAX_LATERAL, len(target.shadows) // 4)
-    scores = np.correlate(other.shadows, target.shadows[reach:-reach])
-    lateral = int(scores.argmax()) - reach
-    if scores[reach + lateral] - scores[reach] <= _LATERAL_LEAD * math.sqrt(len(target.shadows) - 2 * reach):
-        return motion
-    shifted = _align_layers(target.layers, _layers(other.image, lateral), lateral)
-    return max(motion, shifted, key=lambda candidate: candidate.covariance)
+    if lateral := _propose_lateral(target.shadows, other.shadows):
+        shifted = _align_layers(target.layers, _layers(other.image, lateral), lateral)
+        return max(motion, shifted, key=lambda candidate: candidate.covariance)
+    return motion
 
 
 def similarity(target: Landmarks, other: Landmarks, motion: Motion, gain: float, noise_variance: float) -> float:
@@ -85,31 +81,62 @@ def subtract_aligned(
     backend.run(_subtract_runs, range(len(cells)), range(1), *arguments)
 
 
-def _mean_square(values: Image) -> float:
-    return float(np.square(values).sum()) / values.size
-
-
-def _band_pass(profiles: Image) -> Image:
-    return convolve(profiles, gaussian(0), _BAND_PASS, np.empty_like(profiles))
-
-
-def _layers(image: Image, lateral: int) -> Image:
-    profiles = np.empty((image.shape[1] // STRIP, image.shape[0]), np.float32)
-    _average_strips(image, lateral, profiles)
-    return _band_pass(profiles)
-
-
 def _align_layers(target: Image, other: Image, lateral: int) -> Motion:
     axial = np.empty(len(target) * STRIP, np.int64)
     return Motion(axial, lateral, _find_shifts(target, other, axial))
 
 
 @kernel
-def _average_strips(image: Image, lateral: int, profiles: Image) -> None:
+def _find_landmarks(image: Image) -> tuple[Image, float, Image]:
+    layers, sums = _layers(image, np.int64(0)), np.zeros((1, image.shape[1]), np.float32)
+    for row in range(len(image)):
+        for column in range(0, image.shape[1], STRIP):
+            store(sums, 0, column, load(sums, 0, column, STRIP) + load(image, row, column, STRIP))
+    shadows = _band_pass(sums)
+    deviation = np.float32(math.sqrt(_mean_square(shadows) + 1e-30))
+    for column in range(0, image.shape[1], STRIP):
+        store(shadows, 0, column, load(shadows, 0, column, STRIP) / deviation)
+    return layers, _mean_square(layers), shadows
+
+
+@kernel
+def _mean_square(profiles: Image) -> float:
+    squares = 0.0
+    for row in range(len(profiles)):
+        for column in range(profiles.shape[1]):
+            squares += profiles[row, column] ** 2
+    return squares / profiles.size
+
+
+@kernel
+def _band_pass(profiles: Image) -> Image:
+    out = np.empty_like(profiles)
+    convolve_rows(profiles, np.ones(1, np.float32), _BAND_PASS.copy(), out)
+    return out
+
+
+@kernel
+def _layers(image: Image, lateral: int) -> Image:
+    profiles = np.empty((image.shape[1] // STRIP, image.shape[0]), np.float32)
     for row in range(len(image)):
         for strip in range(len(profiles)):
             column = min(max(strip * STRIP + lateral, 0), image.shape[1] - STRIP)
             profiles[strip, row] = total(load(image, row, column, STRIP)) * np.float32(1 / STRIP)
+    return _band_pass(profiles)
+
+
+@brief_kernel
+def _propose_lateral(target: Image, other: Image) -> int:
+    """The shift at which the shadows agree best, if they agree clearly better there than with none."""
+    reach = min(_MAX_LATERAL, target.shape[1] // 4)
+    scores, length = np.empty(2 * reach + 1, np.float32), target.shape[1] - 2 * reach
+    for shift in range(len(scores)):
+        sums = zeros(8)
+        for column in range(0, length, 8):
+            sums = fma(load(other, 0, shift + column, 8), load(target, 0, reach + column, 8), sums)
+        scores[shift] = total(sums)
+    best = _highest(scores)
+    return best - reach if scores[best] - scores[reach] > _LATERAL_LEAD * math.sqrt(length) else 0
 
 
 @kernel
@@ -207,7 +234,7 @@ def _fit_lines(path: Floats, weights: Floats) -> Floats:
     return fitted
 
 
-@kernel
+@brief_kernel
 def _find_runs(axial: NDArray[np.int64], lateral: int) -> NDArray[np.int64]:
     """The first column and the shift of each run of up to STRIP columns that share their shift."""
     first, stop = max(-lateral, 0), min(len(axial) - lateral, len(axial)) - STRIP + 1

@@ -24,18 +24,23 @@ PATCH = 8  # the side of the square that `load_patch` reads into one vector
 _VERSION = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("vectors.py", "filters.py")))
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, nogil: bool = True) -> Function:
     """Compile on first use, cache on disk, and run without the GIL.
 
     Numba renews a cache only when the function's own file changes. So a kernel calls no kernel of another file but
     filters.py, and the checksum of that file and this one is part of the cache's name.
     """
     function.__qualname__ += f"_{_VERSION:08x}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # there is no folder that the cache may be written to
         return cast(Function, numba.njit(**options)(function))
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel of a few microseconds. It keeps the GIL, because getting that back from other threads takes longer."""
+    return kernel(function, nogil=False)
 
 
 class _Vector(types.Type):

@@ -26,13 +26,13 @@ def restore(target: Frame, neighbours: Sequence[Frame], backend: Backend) -> Ima
 
     fused = fuse(target, neighbours, variance, backend)
     # Measured anew, because averaging does not lower the speckle that B-scans of the same place share.
-    noise = estimate_noise(backend.fetch(fused.image, "image"), backend.fetch(fused.noise_share, "cells"))
+    noise = estimate_noise(*backend.fetch(fused.image, fused.noise_share))
     left = _noise_map(target, noise, brightness, "variance left", backend)
     backend.run(_take_share, *places(left, 8), left, fused.noise_share, variance)
 
     estimate = denoise(fused.image, left, backend)
     give_back(target.pixels, estimate, variance, fused.dissent, backend)
-    return backend.fetch(estimate, "image")
+    return backend.fetch(estimate)[0]
 
 
 def _noise_map(target: Frame, noise: Noise, brightness: Image, name: str, backend: Backend) -> Image:
