@@ -13,12 +13,13 @@ from pathlib import Path
 
 from retinad.daemon.activity import Activity
 from retinad.daemon.config import Config
-from retinad.daemon.health import RESTORATION, Health
+from retinad.daemon.disk_guard import DiskGuard
+from retinad.daemon.health import Health
 from retinad.daemon.job import Job, open_job
 from retinad.daemon.metrics import Metrics
 from retinad.daemon.output import OutputFolder
-from retinad.daemon.supervisor import WorkerProcess
-from retinad.daemon.tasks import Died, DiskFailed, Done, Failed, Forget, Ready, RecipeGone, Recorded, Reply, Task
+from retinad.daemon.supervisor import Supervisor
+from retinad.daemon.tasks import Died, DiskFailed, Done, Failed, Ready, RecipeGone, Recorded, Reply, Task
 from retinad.errors import InputError, RetinadError, cause_of
 from retinad.processors.windows import thread_count
 from retinad.recipe import Recipe
@@ -26,7 +27,6 @@ from retinad.recipe import Recipe
 log = logging.getLogger("retinad")
 
 SWEEP_S = 0.2
-DISK_CHECK_S = 0.05
 RETRY_S = 1.0
 STOP_PATIENCE_S = 3.0
 
@@ -35,28 +35,21 @@ class Scheduler:
     def __init__(
         self, config: Config, output: OutputFolder, metrics: Metrics, health: Health, activity: Activity
     ) -> None:
-        self.recipes: dict[str, Recipe] = {}  # by modality, for new scans
-        self._config, self._output, self._metrics, self._health = config, output, metrics, health
-        self._activity = activity
+        self._config, self._metrics, self._health, self._activity = config, metrics, health, activity
+        self._disk = DiskGuard(output, metrics, health)
         self._events: queue.SimpleQueue[Recorded | Reply | RetinadError | None] = queue.SimpleQueue()
         self._jobs: dict[Path, Job] = {}
         self._unopened: dict[Path, Recorded] = {}  # scans set aside until their store can be used
-        self._running: dict[int, Task] = {}
         self._numbers = itertools.count()
-        self._suspects: set[tuple[Path, int]] = set()  # were running when the process died, so each runs alone
         self._threads = thread_count(config.restore.threads)
-        self._ready = False
-        self._resume_at = self._room_until = 0.0
-        self._restart_at: float | None = None
+        self._resume_at = 0.0
         self._stopping = threading.Event()
-        self._worker = self._start_worker()
-
-    def _start_worker(self) -> WorkerProcess:
-        return WorkerProcess(self._config, self._events.put)
+        self._worker = Supervisor(config, self._events.put, metrics, health)
+        self.recipes = self._worker.recipes  # for new scans; filled once the processors are warm
 
     def wait_until_ready(self, stopping: threading.Event) -> None:
         """Wait for warm processors, and raise what kept them from loading."""
-        while not self._ready and not stopping.is_set():
+        while not self._worker.ready and not stopping.is_set():
             for event in self._take(SWEEP_S):
                 if isinstance(event, Died):
                     raise RetinadError(f"the restoring process did not start: {event.cause}")
@@ -74,7 +67,7 @@ class Scheduler:
         self._events.put(None)
 
     def close(self) -> None:
-        self._worker.kill()
+        self._worker.close()
 
     def run(self) -> None:
         next_sweep = 0.0
@@ -87,7 +80,7 @@ class Scheduler:
             self._dispatch()
             self._export_backlog()
         deadline = time.monotonic() + STOP_PATIENCE_S
-        while self._running and time.monotonic() < deadline:
+        while self._worker.running and time.monotonic() < deadline:
             for event in self._take(SWEEP_S):
                 if isinstance(event, Died):  # stopped along with the daemon, which is no frame's fault
                     return
@@ -106,14 +99,13 @@ class Scheduler:
             case Recorded():
                 self._note_frames(event)
             case Ready(recipes):
-                self._note_ready(recipes)
+                self._worker.note_ready(recipes)
             case Died(cause):
                 self._note_death(cause)
             case RetinadError():
-                self._health.report("worker", f"restoration cannot start again: {event}", again=True)
-                self._worker.kill()
+                self._worker.note_failed_start(event)
             case _:
-                self._note_outcome(self._running.pop(event.task), event)
+                self._note_outcome(self._worker.note_answer(event.task), event)
 
     def _note_frames(self, recorded: Recorded) -> None:
         folder, info = recorded.folder, recorded.info
@@ -129,38 +121,25 @@ class Scheduler:
 
     def _open(self, recorded: Recorded) -> None:
         folder, info = recorded.folder, recorded.info
-        if info.recipe and not any(task.result.parent == folder for task in self._running.values()):
+        if info.recipe and not any(task.result.parent == folder for task in self._worker.running.values()):
             with self._using_store(folder):
                 self._jobs[folder] = job = open_job(folder, info, info.recipe, recorded.arrived)
                 del self._unopened[folder]
                 job.stop_waiting(time.time())
 
-    def _note_ready(self, recipes: dict[str, Recipe]) -> None:
-        self._ready = True
-        self.recipes.update(recipes)
-        self._health.report("worker", None)
-        self._metrics.processor.clear()
-        for modality, recipe in recipes.items():
-            self._metrics.processor.labels(modality, recipe.processor, recipe.device).set(1)
-            log.info("%s frames go to %s, on the %s device", modality, recipe.processor, recipe.device)
-
     def _note_death(self, cause: str) -> None:
-        self._restart_at = time.monotonic() + (0 if self._ready else 5 * RETRY_S)
-        self._ready = False
-        self._metrics.worker_restarts.inc()
-        self._health.report("worker", f"the restoring process is being restarted, because {cause}")
-        running, self._running = list(self._running.values()), {}
-        for task in running:
-            suspect = (task.result, task.index)
+        for task, culprit in self._worker.note_death(cause):
             if job := self._jobs.get(task.result.parent):
                 job.put_back(task.index)
-                if len(running) == 1:
-                    culprit = self._worker.working_on if self._worker.working_on in task.window else task.index
+                if culprit is not None:
                     self._strike(job, culprit, f"the restoring process died: {cause}")
-                self._suspects.add(suspect)
+        self._worker.clear_suspects(unless=self._is_pending)
+
+    def _is_pending(self, result: Path, index: int) -> bool:
+        job = self._jobs.get(result.parent)
+        return job is not None and (index in job.due or index in job.running)
 
     def _note_outcome(self, task: Task, outcome: Done | Failed | DiskFailed | RecipeGone) -> None:
-        self._suspects.discard((task.result, task.index))
         job = self._jobs.get(task.result.parent)
         if job is None:
             return
@@ -207,7 +186,7 @@ class Scheduler:
     def _drop(self, folder: Path) -> None:
         job = self._jobs.pop(folder, None)
         if job is not None and job.result:
-            self._worker.send(Forget(job.result))
+            self._worker.forget(job.result)
 
     @contextmanager
     def _using_store(self, folder: Path) -> Iterator[None]:
@@ -222,7 +201,7 @@ class Scheduler:
 
     def _note_store_problem(self, folder: Path, cause: str) -> None:
         """One scan's trouble sets that scan aside for a while. The sweep pauses all if the disk is the cause."""
-        if self._check_disk() and not folder.exists():
+        if self._disk.check() and not folder.exists():
             log.warning("%s was moved or deleted before it was restored", folder.name)
             self._unopened.pop(folder, None)
             self._health.report(f"scan {folder}", None)
@@ -233,20 +212,6 @@ class Scheduler:
         self._resume_at = time.monotonic() + RETRY_S
         self._drop(folder)
 
-    def _has_room(self) -> bool:
-        return time.monotonic() < self._room_until or self._check_disk()
-
-    def _check_disk(self) -> bool:
-        problem = None
-        try:
-            self._output.check_for_results()
-        except OSError as error:
-            problem = f"restoration is paused, because {cause_of(error)}"
-        self._health.report(RESTORATION, problem)
-        self._metrics.restoration_paused.set(problem is not None)
-        self._room_until = 0.0 if problem else time.monotonic() + DISK_CHECK_S
-        return problem is None
-
     def _advance(self, job: Job) -> None:
         job.stop_waiting(time.time())
         with self._using_store(job.folder):
@@ -256,43 +221,35 @@ class Scheduler:
                 self._drop(job.folder)
 
     def _sweep(self) -> None:
-        if self._restart_at is not None and time.monotonic() >= self._restart_at:
-            self._restart_at, self._worker = None, self._start_worker()
-        if self._check_disk() and time.monotonic() >= self._resume_at:
+        self._worker.restart_if_due()
+        if self._disk.check() and time.monotonic() >= self._resume_at:
             for recorded in list(self._unopened.values()):
                 self._open(recorded)
         for job in list(self._jobs.values()):
             self._advance(job)
-        self._suspects = {
-            (result, index)
-            for result, index in self._suspects
-            if (owner := self._jobs.get(result.parent)) and (index in owner.due or index in owner.running)
-        }
+        self._worker.clear_suspects(unless=self._is_pending)
 
     def _dispatch(self) -> None:
-        while self._ready and (choice := self._choose()) and self._has_room():
+        while self._worker.ready and (choice := self._choose()) and self._disk.has_room():
             job, index = choice
             with self._using_store(job.folder):
-                task = job.start(next(self._numbers), index)
-                self._running[task.number] = task
-                self._worker.send(task)
+                self._worker.submit(job.start(next(self._numbers), index))
 
     def _choose(self) -> tuple[Job, int] | None:
-        if self._suspects:
-            result, index = min(self._suspects)
+        if self._worker.suspects:
+            result, index = min(self._worker.suspects)
             owner = self._jobs.get(result.parent)
-            return (owner, index) if owner and index in owner.due and not self._running else None
+            return (owner, index) if owner and index in owner.due and not self._worker.running else None
         runnable = [each for each in self._jobs.values() if each.due and each.next_index() is not None]
         if not runnable:
             return None
         job = min(runnable, key=attrgetter("backlog"))
         due = job.next_index()
-        return (job, due) if due is not None and len(self._running) < self._most_running(job) else None
+        return (job, due) if due is not None and len(self._worker.running) < self._most_running(job) else None
 
     def _most_running(self, job: Job) -> int:
-        running = [
-            self._jobs[folder] for task in self._running.values() if (folder := task.result.parent) in self._jobs
-        ]
+        folders = (task.result.parent for task in self._worker.running.values())
+        running = [self._jobs[folder] for folder in folders if folder in self._jobs]
         other_routes = [other for other in running if other.raw.modality != job.raw.modality]
         if any(other.backlog < job.backlog for other in other_routes):
             return self._threads  # beside a live stream, a backlog gets only the idle cores
