@@ -1,5 +1,7 @@
 """Expected failures. Each message is one plain sentence that names the cause."""
 
+PORT_IN_USE = "it is already in use, perhaps by another retinad"
+
 
 class RetinadError(Exception):
     """The work failed. A command prints the message and exits with status 1."""

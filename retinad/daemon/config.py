@@ -13,6 +13,8 @@ from retinad.io.readers.base import ReadOptions
 from retinad.io.wire import DEFAULT_ADDRESS
 from retinad.settings import Settings
 
+BACKSLASH_ADVICE = "in double quotes a backslash starts an escape, so put a Windows path in 'single quotes'"
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -125,7 +127,7 @@ class Config:
 def resolve(typed: str, base: Path) -> Path:
     """A path as people type it, made absolute."""
     if re.search(r"[\x00-\x1f]", typed):
-        raise ValueError("in double quotes a backslash starts an escape, so put a Windows path in 'single quotes'")
+        raise ValueError(BACKSLASH_ADVICE)
     if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]|\\\\", typed):
         raise ValueError(f"{typed} is a Windows path, and this machine does not run Windows")
     if not typed.strip():

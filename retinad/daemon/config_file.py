@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from retinad.daemon.config import (
+    BACKSLASH_ADVICE,
     Config,
     Endpoint,
     Http,
@@ -52,7 +53,7 @@ class _File:
         number = int(place[1]) if place else len(self.lines)
         line, cause = self.lines[number - 1], message[: place.start() if place else None]
         if re.search(r'"[^"]*\\', line):
-            cause = "in double quotes a backslash starts an escape, so put a Windows path in 'single quotes'"
+            cause = BACKSLASH_ADVICE
         elif re.search("[\u2018\u2019\u201c\u201d]", line.partition("#")[0]):
             cause = 'it has curly quotes; type straight ones, like "this"'
         elif odd := re.search("[\u00a0\u200b\u3000\ufeff]", line):

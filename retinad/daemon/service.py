@@ -18,6 +18,7 @@ from retinad.daemon.metrics import Metrics
 from retinad.daemon.output import OutputFolder
 from retinad.daemon.recorder import Recorder
 from retinad.daemon.scheduler import Scheduler
+from retinad.daemon.signals import STOP_SIGNALS
 from retinad.daemon.tasks import Recorded
 from retinad.daemon.watch.watcher import Watcher
 from retinad.daemon.web.server import WebServer
@@ -32,9 +33,8 @@ log = logging.getLogger("retinad")
 def serve(config: Config) -> None:
     """Run until SIGTERM or Ctrl-C. The frames in hand are stored; the backlog waits on disk."""
     stopping = threading.Event()
-    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: threading.Thread(target=stopping.set).start())
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
     failures: list[str] = []
 
     def start(name: str, run: Callable[[], None], stop: Callable[[], None]) -> None:

@@ -10,7 +10,7 @@ import zmq
 from zmq.utils import z85
 
 from retinad.daemon.config import Endpoint
-from retinad.errors import RetinadError
+from retinad.errors import PORT_IN_USE, RetinadError
 from retinad.io import curve
 
 log = logging.getLogger("retinad")
@@ -46,8 +46,7 @@ def attach(socket: Socket, endpoint: Endpoint) -> None:
         else:
             socket.connect(endpoint.address)
     except zmq.ZMQError as error:
-        in_use = error.errno == zmq.EADDRINUSE
-        cause = "it is already in use, perhaps by another retinad" if in_use else error.strerror
+        cause = PORT_IN_USE if error.errno == zmq.EADDRINUSE else error.strerror
         raise RetinadError(
             f"cannot {'listen on' if endpoint.bind else 'connect to'} {endpoint.address}: {cause}"
         ) from None

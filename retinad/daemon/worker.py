@@ -14,6 +14,7 @@ from typing import Any
 
 from retinad.daemon.config import Config
 from retinad.daemon.restored_feed import RestoredFeed
+from retinad.daemon.signals import STOP_SIGNALS
 from retinad.daemon.tasks import DiskFailed, Done, Failed, Forget, Ready, RecipeGone, Reply, Task
 from retinad.errors import InputError, RetinadError, UsageError, cause_of
 from retinad.io.omezarr import OmeImage
@@ -30,9 +31,8 @@ GROW_S = 0.5
 
 def main(pipe: Connection, config: Config, working_on: c_longlong) -> None:
     # A signal to the whole process group is the parent's to act on.
-    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")

@@ -15,7 +15,7 @@ from retinad.arrays import Pixels
 from retinad.errors import InputError
 from retinad.io.indices import Indices, Ranges
 from retinad.io.omezarr import ENDING, OmeImage, read_attributes
-from retinad.io.store import FRAME_LOG, RAW, RawInfo, read_info, result_paths, scan_folders
+from retinad.io.store import FRAME_LOG, RAW, RawInfo, is_scan, read_info, result_paths, scan_folders
 
 
 class StoredFrames:
@@ -129,7 +129,7 @@ def open_scan(path: str | os.PathLike[str]) -> Scan:
     folder = Path(path)
     if folder.name.endswith(ENDING):
         folder = folder.parent
-    if not (folder / RAW).is_dir():
+    if not is_scan(folder):
         raise InputError(f"{path} is not a scan: a scan's folder holds {RAW}")
     return Scan(folder)
 
@@ -143,5 +143,5 @@ def find_scans(paths: list[Path]) -> list[Path]:
         if path.name.endswith(ENDING):
             folders.append(open_scan(path).path)
         else:
-            folders += [path] if (path / RAW).is_dir() else scan_folders(path)
+            folders += [path] if is_scan(path) else scan_folders(path)
     return list(dict.fromkeys(folders))

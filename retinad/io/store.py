@@ -107,8 +107,17 @@ def result_paths(folder: Path) -> list[Path]:
     return sorted((path for path in paths if not path.name.startswith(".")), key=lambda path: (len(path.name), path))
 
 
+def is_scan(folder: Path) -> bool:
+    return (folder / RAW).is_dir()
+
+
+def is_zarr(folder: Path) -> bool:
+    """A Zarr array or group, of version 2 or 3. A scan's folder holds such groups, but is not one."""
+    return any((folder / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
 def scan_folders(output: Path) -> Iterator[Path]:
     """The scans in an output folder, oldest first."""
     for name in sorted(path.name for path in output.iterdir()):
-        if not name.startswith(".") and (output / name / RAW).is_dir():
+        if not name.startswith(".") and is_scan(output / name):
             yield output / name

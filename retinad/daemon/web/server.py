@@ -20,7 +20,7 @@ from retinad.daemon.config import Config, is_loopback
 from retinad.daemon.health import Health
 from retinad.daemon.metrics import Metrics
 from retinad.daemon.web import api
-from retinad.errors import RetinadError, cause_of
+from retinad.errors import PORT_IN_USE, RetinadError, cause_of
 
 PAGES = {"/": "text/html", "/page.css": "text/css", "/page.js": "text/javascript", "/viewer.js": "text/javascript"}
 HEADERS = {
@@ -47,8 +47,7 @@ class WebServer(socketserver.ThreadingTCPServer):
         try:
             super().__init__((http.host, http.port), Handler)
         except OSError as error:
-            in_use = error.errno == errno.EADDRINUSE
-            cause = "it is already in use, perhaps by another retinad" if in_use else cause_of(error)
+            cause = PORT_IN_USE if error.errno == errno.EADDRINUSE else cause_of(error)
             raise RetinadError(f"cannot listen on {http.listen}: {cause}") from None
         threading.Thread(target=self.serve_forever, args=(0.1,), name="http", daemon=True).start()
 

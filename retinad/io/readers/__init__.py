@@ -16,7 +16,7 @@ from retinad.errors import InputError
 from retinad.io.geometry import Geometry
 from retinad.io.readers.base import Frames, ReadOptions, cut_short
 from retinad.io.readers.names import READERS, VENDORS, format_of, is_image, natural_order
-from retinad.io.store import RAW
+from retinad.io.store import is_scan, is_zarr
 
 __all__ = ["Frames", "ReadOptions", "as_one_scan", "open_frames", "open_singles"]
 
@@ -37,7 +37,7 @@ def _blaming(path: Path) -> Iterator[None]:
 def open_frames(path: str | os.PathLike[str], options: ReadOptions = NO_OPTIONS) -> Iterator[Frames]:
     """Open a file, a Zarr store, a scan, or a folder of single frames. Failures are InputErrors."""
     path = Path(path)
-    if path.is_dir() and not _is_zarr(path):
+    if path.is_dir() and not is_zarr(path) and not is_scan(path):
         yield _open_folder(path, options)
         return
     with ExitStack() as resources:
@@ -49,10 +49,6 @@ def open_frames(path: str | os.PathLike[str], options: ReadOptions = NO_OPTIONS)
                 return frames.read(index)
 
         yield replace(frames, read=read)
-
-
-def _is_zarr(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("zarr.json", ".zarray", ".zgroup", RAW))
 
 
 def _open_file(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:

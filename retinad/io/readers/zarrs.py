@@ -12,7 +12,7 @@ from retinad.errors import InputError
 from retinad.io.geometry import read_multiscale, spacing_of
 from retinad.io.omezarr import OmeImage
 from retinad.io.readers.base import Frames, ReadOptions, check_whole_read, frames_of
-from retinad.io.store import RAW
+from retinad.io.store import RAW, is_scan
 
 
 def stored_frames(image: OmeImage) -> Frames:
@@ -21,7 +21,7 @@ def stored_frames(image: OmeImage) -> Frames:
 
 
 def open_zarr(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
-    path = path / RAW if (path / RAW).is_dir() else path
+    path = path / RAW if is_scan(path) else path
     node: Any = zarr.open(path, mode="r")
     attributes = node.attrs.asdict()
     if "retinad" in attributes:
