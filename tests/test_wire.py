@@ -1,5 +1,6 @@
 import json
 
+import imagecodecs
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,6 +51,15 @@ def test_any_bytes_are_refused(parts):
 def test_a_stack_survives_the_wire_in_any_order_of_axes(stack, axes, topic):
     sent = stack.transpose(["zyx".index(axis) for axis in axes])
     assert same_pixels(receive(topic + wire.encode(sent, {"axes": "".join(axes)})).frames, stack)
+
+
+def test_a_png_damaged_at_any_byte_gives_a_frame_or_a_refusal():
+    png = bytes(imagecodecs.png_encode(np.arange(12, dtype=np.uint8).reshape(3, 4)))
+    for place in range(len(png)):
+        try:
+            assert receive([b"{}", png[:place] + b"\0" + png[place + 1 :]]).frames.shape == (1, 3, 4)
+        except wire.Refusal as refusal:
+            assert not refusal.retry
 
 
 def test_unlabelled_axes():

@@ -25,9 +25,11 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         picture = Image.open(BytesIO(data), formats=["PNG", "JPEG", "BMP"])
         check_frame((len(picture.getbands()), picture.height, picture.width), np.dtype(np.uint8))
         yield picture
+    except InputError:
+        raise
     except UnidentifiedImageError:
         raise InputError("it is not a PNG, JPEG or BMP picture") from None
-    except (OSError, RuntimeError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"the picture cannot be decoded: {error}") from None
 
 
