@@ -89,6 +89,18 @@ def test_an_id_in_use_again_is_another_scan(router):
     assert first["index"] == second["index"] == third["index"] == 0
 
 
+@pytest.mark.parametrize(
+    ("axes", "first", "second", "index"),
+    [(None, (5, 6, 3), (7, 6, 3), 0), ("cyx", (2, 5, 6), (3, 5, 6), 0), ("yxz", (5, 6, 2), (5, 6, 7), 2)],
+)
+def test_a_scan_goes_on_only_while_its_frames_keep_their_shape(router, axes, first, second, index):
+    with retinad.Publisher(router.address) as publisher:
+        for shape in (first, second):
+            publisher.send(np.ones(shape, np.uint8), axes=axes)
+        before, after = (router.reply(router.take()) for _ in range(2))
+    assert (after["index"], after["run"] == before["run"]) == (index, index > 0)
+
+
 def test_a_script_that_forgets_to_close_still_delivers(router):
     script = f"import retinad; retinad.Publisher({router.address!r}).send([[1, 2], [3, 4]])"
     with subprocess.Popen([sys.executable, "-c", script]) as rig:

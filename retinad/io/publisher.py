@@ -14,6 +14,7 @@ import zmq
 from numpy.typing import ArrayLike
 
 from retinad import limits
+from retinad.arrays import frame_shape, name_axes
 from retinad.errors import DeliveryError, UsageError
 from retinad.io import curve, wire
 from retinad.io.outbox import Letter, Outbox, key_of
@@ -108,7 +109,7 @@ class Publisher:
         when the shape or dtype changes. A frame that the daemon would refuse raises InputError here.
         """
         array, scan = np.asarray(frame), str(scan)
-        layout = (array.shape[-2:], array.dtype)
+        layout = (frame_shape(array.shape, name_axes(array.shape, axes)), array.dtype)
         described = {"count": count, "axes": axes, "spacing_um": spacing_um, "interval_s": interval_s}
         with self._sending:
             modalities = self._scans.get(scan, {})
