@@ -17,7 +17,7 @@ from PIL import Image
 from support import COMMAND, Daemon, Sender, cli, frames
 
 import retinad
-from retinad.daemon.local import free_ports
+from retinad.daemon.local import LocalDaemon, free_ports
 from retinad.io.readers import open_frames
 from retinad.simulate.oct import oct_volume
 
@@ -212,7 +212,14 @@ def test_doctor(make_daemon):
     assert said.count("FAILED") == 3 and "another retinad" in said
 
 
+def test_the_demo_replaces_only_its_own_config(tmp_path):
+    (tmp_path / "config.toml").write_text("# the rig's")
+    assert "config.toml" in cli("demo", "--frames", 1, "-o", tmp_path, status=2).stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["# the rig's"]
+
+
 def test_demo(tmp_path):
+    LocalDaemon(tmp_path / "retinad-demo")  # as an earlier demo leaves it
     said = cli("demo", "--frames", 5, cwd=tmp_path).stdout
     assert "OCT volume: 5 frames" in said and "AO video: 5 frames" in said
     picture = np.asarray(Image.open(tmp_path / "retinad-demo/before-after.png"), float)

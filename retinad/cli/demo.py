@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retinad.cli.send import replay, simulated
+from retinad.errors import UsageError
 
 if TYPE_CHECKING:
     from retinad.io.scan import Scan
@@ -24,11 +25,14 @@ def demo(
     """
     from dataclasses import replace
 
-    from retinad.daemon.local import LocalDaemon
+    from retinad.daemon.local import CONFIG_START, LocalDaemon
     from retinad.io.publisher import Publisher
     from retinad.io.scan import Scan, open_scan
     from retinad.io.store import scan_folders
 
+    config = output / "config.toml"
+    if config.exists() and not config.read_text(errors="replace").startswith(CONFIG_START):
+        raise UsageError(f"the demo would replace {config}; give it a folder of its own")
     print("Starting the daemon. The first start compiles its kernels, which takes a little longer.", flush=True)
     scans: dict[str, Scan] = {}
     with LocalDaemon(output) as daemon:

@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from retinad.errors import RetinadError
 
 START_PATIENCE_S = 300.0
+CONFIG_START = "[http]  # retinad wrote this file, and may replace it\n"
 
 
 def free_ports(count: int) -> list[int]:
@@ -34,7 +35,7 @@ class LocalDaemon:
 
     def configure(self, more_config: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        start = f'[http]\nlisten = "127.0.0.1:{self.http_port}"\n\n[[source]]\nbind = "{self.address}"\n'
+        start = f'{CONFIG_START}listen = "127.0.0.1:{self.http_port}"\n\n[[source]]\nbind = "{self.address}"\n'
         (self.folder / "config.toml").write_text(start + more_config, encoding="utf-8")
 
     def start(self) -> Self:
