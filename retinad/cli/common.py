@@ -31,7 +31,7 @@ ReadAssignments = Annotated[
         " for .mat, variable=NAME. May be repeated.",
     ),
 ]
-Threads = Annotated[int | None, typer.Option(min=1, help="Frames to restore at once. [default: one for each core]")]
+Threads = Annotated[int | None, typer.Option(min=1, help="Frames to restore at once. [default: the cores, up to 12]")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 ScanPaths = Annotated[
     list[Path] | None,

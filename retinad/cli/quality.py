@@ -99,9 +99,9 @@ def _read_frame(
         if index not in frames.present:
             raise UsageError(f"{path} has no frame {index}; it has {len(frames)}, counted from 0")
         pixels = frames[index]
-        _, height, width = frames.spacing_um or (None, None, None)
+        _, height, width = frames.spacing_um
     if pixels.ndim == 3:
-        if len(pixels) > 1 and (channel is None or channel >= len(pixels)):
+        if channel is None or channel >= len(pixels):
             raise UsageError(f"{path} has {len(pixels)} channels; choose one with --channel, counted from 0")
-        pixels = pixels[channel if len(pixels) > 1 else 0]
+        pixels = pixels[channel]
     return pixels, (height, width) if height and width else None

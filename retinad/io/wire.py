@@ -68,7 +68,6 @@ class Message:
     header: Header
     frames: Pixels | None = None  # a stack of frames; None in a bare end message
     geometry: Geometry | None = None
-    is_stack: bool = False  # sent with an axis for frames
     grey_from_colour: bool = False  # a colour picture whose channels were equal
 
 
@@ -145,7 +144,7 @@ def _decode_frames(header: Header, pixels: Part) -> Message:
         header.spacing_um or UNKNOWN_SPACING,
         header.interval_s,
     )
-    return Message(header, frames, geometry, bool(set(FRAME_AXES) & set(axes)), grey_from_colour)
+    return Message(header, frames, geometry, grey_from_colour)
 
 
 def _view(header: Header, pixels: Part) -> tuple[Pixels, str]:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from retinad.processors.base import Image, Processor
 from retinad.processors.planes import scaled
-from retinad.processors.sparse.dictionaries import Fixed, patch_dictionary
+from retinad.processors.sparse.dictionaries import IDENTICAL, Fixed, patch_dictionary
 from retinad.processors.sparse.learning import k_svd
 from retinad.processors.sparse.patches import map_patches, sample_patches
 from retinad.processors.sparse.pursuit import Dictionary
@@ -28,7 +28,7 @@ class SparseCodeSettings(Settings):
 
 @cache
 def _fixed(kind: Fixed) -> Dictionary:
-    return Dictionary(patch_dictionary(kind, PATCH, MOST_ALIKE if kind == "nonlinear" else 0.99999))
+    return Dictionary(patch_dictionary(kind, PATCH, MOST_ALIKE if kind == "nonlinear" else IDENTICAL))
 
 
 class SparseCode(Processor[tuple[Image, float]]):

@@ -12,6 +12,7 @@ from retinad.processors.sparse.patches import Size
 
 Atoms = NDArray[np.float64]
 Fixed = Literal["dct", "haar", "nonlinear"]
+IDENTICAL = 0.99999  # the correlation above which two atoms differ only by rounding
 
 
 def cosines(length: int, count: int | None = None, phases: int = 1) -> Atoms:
@@ -52,7 +53,7 @@ def nonlinear(length: int) -> Atoms:
     return np.concatenate([*families, structured_polynomials(length, -5, 5)])
 
 
-def unit_atoms(atoms: Atoms, most_alike: float = 0.99999) -> Image:
+def unit_atoms(atoms: Atoms, most_alike: float = IDENTICAL) -> Image:
     """Scale to unit length, and drop each atom that is empty or nearly repeats an earlier one."""
     lengths = np.linalg.norm(atoms, axis=1)
     atoms = atoms[lengths > 1e-9] / lengths[lengths > 1e-9, None]
@@ -71,7 +72,7 @@ _FAMILIES: dict[Fixed, Callable[[int], Atoms]] = {
 
 
 @cache
-def patch_dictionary(kind: Fixed, size: Size, most_alike: float = 0.99999) -> Image:
+def patch_dictionary(kind: Fixed, size: Size, most_alike: float = IDENTICAL) -> Image:
     """Products of an atom down and an atom across, as section 2.1.2 extends the DCT to patches.
 
     The first atom is constant, and the others have no mean, so that one coefficient carries a patch's brightness.
