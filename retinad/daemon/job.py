@@ -1,5 +1,6 @@
 """What is left to restore of one scan. All of it is derived from the store, so a restart is no special case."""
 
+import math
 import time
 from collections import Counter
 from pathlib import Path
@@ -41,6 +42,7 @@ class Job:
         self.restored = OmeImage.open(self.result).recover() if self.result else Indices()
         self._without = Indices.from_ranges(self.info.restored_without)
         self._failed = dict(self.info.failed)
+        self.seconds_a_frame = math.inf  # of one thread, as last measured
         self._strikes: Counter[int] = Counter()
         self.due: dict[int, float] = {}
         self.running: dict[int, float] = {}
@@ -107,7 +109,7 @@ class Job:
         raw, recipe = self.raw, self.info.recipe
         header = {"msg": self.folder.name, "run": self.folder.name, "scan": raw.scan or self.folder.name}
         described = {"index": index, "count": raw.count, "modality": raw.modality, "processor": recipe.processor}
-        return Task(number, result, recipe, index, self._window(index), not self.due, header | described)
+        return Task(number, result, recipe, index, self._window(index), header | described)
 
     def _window(self, index: int) -> list[int | None]:
         return window_of(index, self.info.recipe.neighbours, set(filter(self._usable, self._around(index))))

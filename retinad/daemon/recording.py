@@ -102,7 +102,8 @@ class Recording:
                     self.image = store.create_scan(self.folder, self.geometry, unfinished)
                     self._info_on_disk = unfinished
                 self._save(unfinished)
-                self.image.write(staged, partial(durable.append_lines, self.folder / store.FRAME_LOG, lines))
+                log_them = partial(durable.append_lines, self.folder / store.FRAME_LOG, lines)
+                self.image.write(staged, log_them, read_soon=True)
             except OSError:
                 self.info = self._info_before_staging
                 raise

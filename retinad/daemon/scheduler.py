@@ -29,6 +29,7 @@ log = logging.getLogger("retinad")
 SWEEP_S = 0.2
 RETRY_S = 1.0
 STOP_PATIENCE_S = 3.0
+QUEUED_S, MOST_QUEUED = 0.2, 48  # the work in hand behind a backlog, which bridges a slow sync
 
 
 class Scheduler:
@@ -158,7 +159,7 @@ class Scheduler:
 
     def _note_done(self, job: Job, task: Task, done: Done) -> None:
         index, route = task.index, job.raw.modality
-        arrived = job.running.pop(index)
+        arrived, job.seconds_a_frame = job.running.pop(index), done.seconds
         self._metrics.restore_seconds.labels(route).observe(done.seconds)
         for name, value in done.gauges.items():
             self._metrics.quality[name].labels(route).set(value)
@@ -234,6 +235,7 @@ class Scheduler:
             job, index = choice
             with self._using_store(job.folder):
                 self._worker.submit(job.start(next(self._numbers), index))
+        self._worker.flush()
 
     def _choose(self) -> tuple[Job, int] | None:
         if self._worker.suspects:
@@ -248,13 +250,14 @@ class Scheduler:
         return (job, due) if due is not None and len(self._worker.running) < self._most_running(job) else None
 
     def _most_running(self, job: Job) -> int:
-        folders = (task.result.parent for task in self._worker.running.values())
-        running = [self._jobs[folder] for folder in folders if folder in self._jobs]
-        other_routes = [other for other in running if other.raw.modality != job.raw.modality]
-        if any(other.backlog < job.backlog for other in other_routes):
+        other_routes = [other for other in self._jobs.values() if other.raw.modality != job.raw.modality]
+        if any(other.running and other.backlog < job.backlog for other in other_routes):
             return self._threads  # beside a live stream, a backlog gets only the idle cores
         # More tasks than cores, because some are being written. Another route's backlog takes none of them.
-        return 2 * self._threads + 2 + len(other_routes)
+        most = 2 * self._threads + 2 + sum(len(other.running) for other in other_routes)
+        if any(not other.raw.complete for other in self._jobs.values() if other is not job):
+            return most  # frames of a scan that is arriving would wait behind a longer queue
+        return most + int(min(QUEUED_S * self._threads / job.seconds_a_frame, MOST_QUEUED))
 
     def _export_backlog(self) -> None:
         backlog = Counter(dict.fromkeys(self._config.routes, 0))

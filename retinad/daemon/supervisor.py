@@ -34,14 +34,22 @@ class Supervisor:
         self.suspects: set[tuple[Path, int]] = set()  # outputs that were running at a death, so each must run alone
         self._config, self._report, self._metrics, self._health = config, report, metrics, health
         self._restart_at: float | None = None
+        self._unsent: list[Task | Forget] = []
         self._process = WorkerProcess(config, report)
 
     def submit(self, task: Task) -> None:
+        """The task counts as running at once, and goes out with the next `flush`."""
         self.running[task.number] = task
-        self._process.send(task)
+        self._unsent.append(task)
+
+    def flush(self) -> None:
+        if self._unsent:
+            self._process.send(self._unsent)
+            self._unsent = []
 
     def forget(self, result: Path) -> None:
-        self._process.send(Forget(result))
+        self._unsent.append(Forget(result))
+        self.flush()
 
     def close(self) -> None:
         self._process.kill()
@@ -105,9 +113,9 @@ class WorkerProcess:
         """The frame that it last began on. This outlives the process, and names the culprit of a lone task."""
         return int(self._working_on.value)
 
-    def send(self, request: Task | Forget) -> None:
+    def send(self, requests: list[Task | Forget]) -> None:
         with suppress(OSError):  # its death is on its way as a reply
-            self._pipe.send(request)
+            self._pipe.send(requests)
 
     def kill(self) -> None:
         self._process.kill()
@@ -116,7 +124,8 @@ class WorkerProcess:
     def _listen(self, report: Report) -> None:
         with suppress(EOFError, OSError):
             while True:
-                report(self._pipe.recv())
+                for reply in self._pipe.recv():
+                    report(reply)
         self._process.join()
         code = self._process.exitcode or 0
         report(Died(f"it was ended by signal {-code}" if code < 0 else f"it exited with status {code}"))

@@ -25,7 +25,6 @@ class Task:
     recipe: Recipe
     index: int
     window: list[int | None]
-    is_last: bool  # no other frame of the scan is due
     header: dict[str, Any]  # what subscribers are told about the frame
 
 

@@ -6,13 +6,14 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from ctypes import c_longlong
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from retinad.daemon.config import Config
+from retinad.daemon.lane import Lane
 from retinad.daemon.restored_feed import RestoredFeed
 from retinad.daemon.signals import STOP_SIGNALS
 from retinad.daemon.tasks import DiskFailed, Done, Failed, Forget, Ready, RecipeGone, Reply, Task
@@ -26,7 +27,6 @@ from retinad.recipe import Recipe
 
 NICENESS = 5  # recording comes first
 SCANS_CACHED = 3
-GROW_S = 0.5
 
 
 def main(pipe: Connection, config: Config, working_on: c_longlong) -> None:
@@ -40,11 +40,11 @@ def main(pipe: Connection, config: Config, working_on: c_longlong) -> None:
     threading.Thread(target=worker.start, args=(config,)).start()
     try:
         while True:
-            request = pipe.recv()
-            if isinstance(request, Forget):
-                worker.forget(request.result)
-            else:
-                worker.submit(request)
+            for request in pipe.recv():
+                if isinstance(request, Forget):
+                    worker.forget(request.result)
+                else:
+                    worker.submit(request)
     finally:
         os._exit(0)  # the parent has closed the pipe, or is dead
 
@@ -64,16 +64,13 @@ class ScanCache:
         self.raw, self.result = OmeImage.open(result.parent / RAW), OmeImage.open(result)
         self.prepared: dict[int, Future[Channels]] = {}
         self.running: set[int] = set()
-        self._length, self._grown_at, self._growing = 0, 0.0, threading.Lock()
 
-    def store(self, task: Task, image: Image) -> None:
-        """Growing the shape takes two more syncs, so behind a backlog it is done only now and then."""
-        self.result.put(task.index, image)
-        with self._growing:
-            self._length = max(self._length, task.index + 1)
-            if self._length > self.result.length and (task.is_last or time.monotonic() > self._grown_at + GROW_S):
-                self.result.grow(self._length)
-                self._grown_at = time.monotonic()
+
+class Restored(NamedTuple):
+    task: Task
+    scan: ScanCache
+    image: Image
+    done: Done
 
 
 class Worker:
@@ -81,15 +78,13 @@ class Worker:
         self._pipe, self._working_on, self._threads = pipe, working_on, threads
         self._processors: dict[str, tuple[Processor[Any], Recipe]] = {}  # with the recipe that each follows
         self._scans: dict[Path, ScanCache] = {}
-        # Each route has its own threads, so that a live stream does not queue behind another's backlog.
-        self._restorers: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(threads))
-        self._writers = ThreadPoolExecutor(threads + 4)
+        self._lanes: dict[str, Lane[Restored]] = defaultdict(lambda: Lane(threads, self._perform, self._store))  # by route
         self._feed: RestoredFeed | None = None
         self._lock, self._sending = threading.Lock(), threading.Lock()
 
-    def _reply(self, reply: Reply | RetinadError) -> None:
+    def _reply(self, *replies: Reply | RetinadError) -> None:
         with self._sending:
-            self._pipe.send(reply)
+            self._pipe.send(replies)
 
     def start(self, config: Config) -> None:
         """Load and warm each route's processor. A wrong setting is found before the slow part."""
@@ -119,17 +114,17 @@ class Worker:
             self._scans.pop(result, None)
 
     def submit(self, task: Task) -> None:
-        self._restorers[task.header["modality"]].submit(self._perform, task)
+        self._lanes[task.header["modality"]].submit(task)
 
-    def _perform(self, task: Task) -> None:
+    def _perform(self, task: Task) -> Restored | None:
         try:
             processor, recipe = self._processor(task.recipe)
         except Exception:
             recipe = None
         if recipe == task.recipe:
-            self._restore(task, processor)
-        else:
-            self._reply(RecipeGone(task.number, recipe))
+            return self._restore(task, processor)
+        self._reply(RecipeGone(task.number, recipe))
+        return None
 
     def _processor(self, recipe: Recipe) -> tuple[Processor[Any], Recipe]:
         key = recipe.model_dump_json()
@@ -138,7 +133,7 @@ class Worker:
             self._processors[key] = processor, recipe_of(recipe.processor, processor)
         return self._processors[key]
 
-    def _restore(self, task: Task, processor: Processor[Any]) -> None:
+    def _restore(self, task: Task, processor: Processor[Any]) -> Restored | None:
         started, culprit = time.perf_counter(), task.index
         try:
             if task.recipe.whole_scan:
@@ -152,27 +147,30 @@ class Worker:
             culprit = self._working_on.value = task.index
             image = restore_window(processor, [frames.get(index) for index in task.window])
             gauges = processor.gauges(frames[task.index][0]) if task.index in frames else {}
-        except Exception as error:
-            self._finish(task, _failure(task, culprit, error))
-        else:
-            self._writers.submit(
-                self._deliver, task, scan, image, Done(task.number, time.perf_counter() - started, gauges)
-            )
-
-    def _deliver(self, task: Task, scan: ScanCache, image: Image, reply: Reply) -> None:
-        try:
+            done = Done(task.number, time.perf_counter() - started, gauges)
             if self._feed:
                 self._feed.send(image, scan.result.geometry, task.header)
-            scan.store(task, image)
         except Exception as error:
-            reply = _failure(task, task.index, error)
-        self._finish(task, reply)
+            self._finish([task], [_failure(task, culprit, error)])
+            return None
+        return Restored(task, scan, image, done)
 
-    def _finish(self, task: Task, reply: Reply) -> None:
+    def _store(self, batch: list[Restored]) -> None:
+        for scan in dict.fromkeys(each.scan for each in batch):
+            own = [each for each in batch if each.scan is scan]
+            replies: list[Reply] = [each.done for each in own]
+            try:
+                scan.result.write({each.task.index: each.image for each in own})
+            except Exception as error:
+                replies = [_failure(each.task, each.task.index, error) for each in own]
+            self._finish([each.task for each in own], replies)
+
+    def _finish(self, tasks: list[Task], replies: list[Reply]) -> None:
         with self._lock:
-            if scan := self._scans.get(task.result):
-                scan.running.discard(task.index)
-        self._reply(reply)
+            for task in tasks:
+                if scan := self._scans.get(task.result):
+                    scan.running.discard(task.index)
+        self._reply(*replies)
 
     def _enter(self, task: Task) -> ScanCache:
         """Mark the task as running, and drop the prepared frames that no window is near."""

@@ -49,12 +49,12 @@ def leave_cache(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _write(path: Path, content: Content, stay_cached: bool = True) -> None:
+def _write(path: Path, content: Content, read_soon: bool) -> None:
     with path.open("wb") as file:
         file.writelines(content())
         file.flush()
         _sync(file.fileno())
-        if not stay_cached:
+        if not read_soon:
             leave_cache(file.fileno())
 
 
@@ -70,13 +70,16 @@ def append_lines(path: Path, lines: Sequence[str]) -> None:
         _sync(file.fileno())
 
 
-def write_files(folder: Path, files: Mapping[str, Content], meanwhile: Callable[[], None] | None = None) -> None:
+def write_files(
+    folder: Path, files: Mapping[str, Content], meanwhile: Callable[[], None] | None = None, read_soon: bool = True
+) -> None:
     """Write and sync files side by side, then give them their names in order, then sync the folder.
 
-    `meanwhile` runs beside the writes, and has returned before any file has its name.
+    `meanwhile` runs beside the writes, and has returned before any file has its name. Files that are not
+    `read_soon` leave the cache.
     """
     staged = {partial_path(folder / name): folder / name for name in files}
-    jobs: list[Callable[[], None]] = [partial(_write, *job) for job in zip(staged, files.values(), strict=True)]
+    jobs: list[Callable[[], None]] = [partial(_write, *job, read_soon) for job in zip(staged, files.values(), strict=True)]
     if meanwhile:
         jobs.append(meanwhile)
     others = [_writers.submit(job) for job in jobs[:-1]]
@@ -94,18 +97,6 @@ def write_files(folder: Path, files: Mapping[str, Content], meanwhile: Callable[
                 source.unlink()
         raise
     sync_folder(folder)
-
-
-def put_file(path: Path, content: Content) -> None:
-    """Write a file whole. Its name is not durable until its folder is synced."""
-    draft = partial_path(path)
-    try:
-        _write(draft, content, stay_cached=False)
-        rename(draft, path)
-    except OSError:
-        with suppress(OSError):
-            draft.unlink()
-        raise
 
 
 def write_text(path: Path, text: str) -> None:

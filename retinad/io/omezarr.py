@@ -21,10 +21,12 @@ from retinad.errors import InputError
 from retinad.io import durable
 from retinad.io.geometry import Geometry, read_multiscale, spacing_of
 from retinad.io.indices import Indices
+from retinad.memory import recycled
 
 FORMAT_VERSION = 1
 ENDING = ".ome.zarr"
 METADATA = "zarr.json"
+_CHECKSUM_BYTES = 4
 
 
 def read_attributes(path: Path) -> dict[str, Any]:
@@ -37,6 +39,10 @@ def read_attributes(path: Path) -> dict[str, Any]:
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, which needs a newer retinad")
     return attributes
+
+
+def _checksum(data: Pixels) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 class OmeImage:
@@ -99,9 +105,12 @@ class OmeImage:
         return [json.dumps(array).encode()]
 
     def chunk_path(self, index: int) -> Path:
+        return self._chunks / self._chunk_name(index)
+
+    def _chunk_name(self, index: int) -> str:
         place = ["0"] * len(self.geometry.axes)
         place[self.geometry.frame_axis] = str(index)
-        return self._chunks / ".".join(["c", *place])
+        return ".".join(["c", *place])
 
     def indices(self) -> Indices:
         """The frames that have a chunk. The chunks are the truth, whatever the metadata says."""
@@ -115,40 +124,38 @@ class OmeImage:
 
     def _encode(self, frame: Pixels) -> list[bytes | memoryview]:
         data = np.ascontiguousarray(frame, self.geometry.dtype.newbyteorder("<")).reshape(-1).view(np.uint8)
-        return [data.data, google_crc32c.value(data).to_bytes(4, "little")]
+        return [data.data, _checksum(data)]
 
     def read(self, index: int) -> Pixels:
-        chunk = np.fromfile(self.chunk_path(index), np.uint8)
-        data, checksum = chunk[:-4], int.from_bytes(chunk[-4:].tobytes(), "little")
         shape, dtype = self.geometry.shape, self.geometry.dtype
-        if data.size != prod(shape) * dtype.itemsize or google_crc32c.value(data) != checksum:
+        size = prod(shape) * dtype.itemsize
+        chunk = recycled((size + _CHECKSUM_BYTES + 1,), np.uint8)  # a byte more shows a file that is too long
+        with self.chunk_path(index).open("rb") as file:
+            length = file.readinto(chunk.data)
+        data = chunk[:size]
+        if length != size + _CHECKSUM_BYTES or _checksum(data) != chunk[size:-1].tobytes():
             raise InputError(f"frame {index} of {self.path} is damaged: its checksum does not match")
         return data.view(dtype.newbyteorder("<")).reshape(shape)
 
-    def write(self, frames: Mapping[int, Pixels], meanwhile: Callable[[], None] | None = None) -> None:
-        """Store frames durably: the chunks first, the shape after."""
+    def write(
+        self, frames: Mapping[int, Pixels], meanwhile: Callable[[], None] | None = None, *, read_soon: bool = False
+    ) -> None:
+        """Store frames durably, with shared syncs: the chunks first, the shape after."""
         files: dict[str, durable.Content] = {
-            self.chunk_path(index).name: partial(self._encode, frame) for index, frame in frames.items()
+            self._chunk_name(index): partial(self._encode, frame) for index, frame in frames.items()
         }
-        self._write_and_grow(files, max(frames) + 1, meanwhile)
-
-    def put(self, index: int, frame: Pixels) -> None:
-        """Store a frame that can be made again. A power cut may take its chunk away, but never tears it.
-
-        Threads may call this at once. `grow` then brings the shape up to date.
-        """
-        durable.put_file(self.chunk_path(index), partial(self._encode, frame))
+        self._write_and_grow(files, max(frames) + 1, meanwhile, read_soon)
 
     def grow(self, length: int) -> None:
-        """Let the shape cover `length` frames, and make the chunks that were put durable."""
-        self._write_and_grow({}, length)
+        """Let the shape cover `length` frames."""
+        self._write_and_grow({}, length, None, read_soon=True)
 
     def _write_and_grow(
-        self, files: dict[str, durable.Content], length: int, meanwhile: Callable[[], None] | None = None
+        self, files: dict[str, durable.Content], length: int, meanwhile: Callable[[], None] | None, read_soon: bool
     ) -> None:
         if length > self.length:
             files[METADATA] = partial(self._array_metadata, length)
-        durable.write_files(self._chunks, files, meanwhile)
+        durable.write_files(self._chunks, files, meanwhile, read_soon)
         self.length = max(length, self.length)
 
     def recover(self) -> Indices:

@@ -1,7 +1,9 @@
 """Write a stream of frames as NPY, OME-TIFF or OME-Zarr, a frame at a time."""
 
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
@@ -13,10 +15,10 @@ from retinad.errors import UsageError
 from retinad.io import durable
 from retinad.io.geometry import Geometry
 from retinad.io.omezarr import OmeImage
-from retinad.io.store import RAW, ResultInfo
+from retinad.io.store import ResultInfo, is_scan, is_zarr
 
 Numbered = Iterable[tuple[int, Pixels]]
-FRAMES_PER_GROWTH = 32
+MOST_PER_BATCH, BATCH_S = 8, 0.1
 FRAMES_LEFT_CACHED = 4
 
 
@@ -25,8 +27,7 @@ def whole_or_nothing(path: Path, overwrite: bool) -> Iterator[Path]:
     """Yield a draft's path, which takes the place of `path` once it is finished."""
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists already; choose another name, or pass --overwrite")
-    is_zarr = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
-    if path.is_dir() and ((path.parent / RAW).exists() or not is_zarr):
+    if path.is_dir() and (is_scan(path.parent) or not is_zarr(path)):
         raise UsageError(f"{path} is part of a scan, or a folder of other things, so it is not replaced")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = durable.partial_path(path)
@@ -98,11 +99,24 @@ def write_tiff(path: Path, frames: Numbered, geometry: Geometry, length: int, de
 
 
 def fill_image(image: OmeImage, frames: Numbered) -> None:
-    """`finish_result` makes the last of them durable."""
-    for number, (index, frame) in enumerate(frames, 1):
-        image.put(index, frame)
-        if number % FRAMES_PER_GROWTH == 0:
-            image.grow(index + 1)
+    """Write the frames in batches that share their syncs, while the next ones are made."""
+    with ThreadPoolExecutor(1) as writer:
+        writing = writer.submit(image.grow, 0)
+        for batch in _batches(frames):
+            writing.result()
+            writing = writer.submit(image.write, batch)
+        writing.result()
+
+
+def _batches(frames: Numbered) -> Iterator[dict[int, Pixels]]:
+    batch, started = {}, time.monotonic()
+    for index, frame in frames:
+        batch[index] = frame
+        if len(batch) == MOST_PER_BATCH or time.monotonic() > started + BATCH_S:
+            yield batch
+            batch, started = {}, time.monotonic()
+    if batch:
+        yield batch
 
 
 def finish_result(image: OmeImage, info: ResultInfo, length: int, name: str | None = None) -> None:

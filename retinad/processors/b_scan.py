@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from retinad.memory import recycled
 from retinad.processors.backend import CPU, Backend
 from retinad.processors.base import Image
 from retinad.processors.noise import Noise, estimate_noise, measure_correlation
@@ -45,7 +46,7 @@ def prepare_frame(values: NDArray[Any], noise_level: float | None) -> Frame:
     """`values` are finite. `noise_level`, in their units, replaces the estimate of the typical level."""
     rows, columns = values.shape
     inside = slice(MARGIN[0], MARGIN[0] + rows), slice(MARGIN[1], MARGIN[1] + columns)
-    pixels = np.empty((rows + 2 * MARGIN[0] + -rows % 4, columns + 2 * MARGIN[1] + -columns % STRIP), np.float32)
+    pixels = recycled((rows + 2 * MARGIN[0] + -rows % 4, columns + 2 * MARGIN[1] + -columns % STRIP))
     pixels[inside] = values
     lowest, highest, unit = _mirror_and_scale(pixels, rows, columns)
     noise = estimate_noise(pixels)

@@ -1,68 +1,16 @@
-"""Where the kernels that work on pixels run, and the working memory that they write to.
+"""Where the kernels that work on pixels run.
 
 Such a kernel takes two spans, of rows and of columns, and does the work at each place that they name. The CPU gives it
 all places in one call. A GPU (cuda.py) runs the same kernel in one thread for each place.
 """
 
-import threading
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-import numpy as np
-
+from retinad.memory import PerThread, Scratch
 from retinad.processors.base import Image
 
 Span = tuple[int, int, int]  # the arguments of a range
-Held = TypeVar("Held")
-
-_MOST_SPARE_BYTES = 2**25  # of one thread's arrays
-
-
-class PerThread(Generic[Held]):
-    """Gives each thread its own value. A later thread inherits it, since each call of `restore` starts new threads."""
-
-    def __init__(self, make: Callable[[], Held], is_worth_keeping: Callable[[Held], bool] = lambda _: True) -> None:
-        self._make, self._is_worth_keeping = make, is_worth_keeping
-        self._local = threading.local()
-        self._spare: list[Held] = []
-
-    def get(self) -> Held:
-        try:
-            held: Held = self._local.held
-        except AttributeError:
-            try:
-                held = self._spare.pop()
-            except IndexError:
-                held = self._make()
-            self._local.held, self._local.lease = held, threading.Event()  # any object that ends with the thread
-            weakref.finalize(self._local.lease, self._hand_on, held)
-        return held
-
-    def _hand_on(self, held: Held) -> None:
-        if self._is_worth_keeping(held):
-            self._spare.append(held)
-
-
-class Scratch:
-    """Arrays by name. Fresh memory costs a page fault every thousand pixels, more than most passes over them cost."""
-
-    def __init__(self, empty: Callable[[int, type], Image] = np.empty) -> None:
-        self._empty = empty
-        self._memory: dict[str, Image] = {}
-        self._views: dict[str, Image] = {}
-
-    def __call__(self, name: str, shape: tuple[int, ...]) -> Image:
-        view = self._views.get(name)
-        if view is None or view.shape != shape:
-            size = shape[0] * shape[1]
-            if view is None or self._memory[name].size < size:
-                self._memory[name] = self._empty(size, np.float32)
-            view = self._views[name] = self._memory[name][:size].reshape(shape)
-        return view
-
-    def is_small(self) -> bool:
-        return sum(memory.nbytes for memory in self._memory.values()) <= _MOST_SPARE_BYTES
 
 
 class Backend:

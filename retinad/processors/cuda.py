@@ -14,7 +14,8 @@ import cupyx
 import numba
 import numpy as np
 
-from retinad.processors.backend import Backend, PerThread, Scratch
+from retinad.memory import PerThread, Scratch
+from retinad.processors.backend import Backend
 from retinad.processors.base import Image
 from retinad.processors.ptx import ENTRY, ptx_of
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from retinad.errors import UsageError
+from retinad.memory import recycled
 from retinad.processors.b_scan import Frame, prepare_frame
 from retinad.processors.backend import CPU, Backend
 from retinad.processors.base import Device, Image, Processor
@@ -80,7 +81,7 @@ class Mwnnm(Processor[Prepared]):
         if target.denoised is not None and self.upsample != (1, 1):
             own = enlarge((target.denoised / frame.unit).astype(np.float32), frame.inside, self.upsample)
             restored = thesis.fuse_singular_values(own.astype(float), restored.astype(float)).astype(np.float32)
-        restored = np.clip(restored, *frame.limits)
+        restored = np.clip(restored, *frame.limits, out=recycled(restored.shape))
         restored *= frame.unit
         return target.logarithm.undo(restored) if target.logarithm else restored
 
