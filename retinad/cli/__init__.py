@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help stays quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -50,6 +52,8 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("retinad").setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # and none of them needs collecting at the exit
     try:
         app(prog_name="retinad")
     except (RetinadError, OSError, MemoryError) as error:

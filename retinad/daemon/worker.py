@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 from collections import defaultdict
-from concurrent.futures import Future
 from ctypes import c_longlong
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -57,12 +56,20 @@ def _failure(task: Task, culprit: int, error: Exception) -> Reply:
     return Failed(task.number, culprit, cause_of(error) if is_explained else f"{type(error).__name__}: {error}")
 
 
+class Slot:
+    """The place for one prepared frame. The first thread that needs it fills it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.channels: Channels = []
+
+
 class ScanCache:
     """A scan's images, and the prepared frames that its running windows share."""
 
     def __init__(self, result: Path) -> None:
         self.raw, self.result = OmeImage.open(result.parent / RAW), OmeImage.open(result)
-        self.prepared: dict[int, Future[Channels]] = {}
+        self.prepared: dict[int, Slot] = {}
         self.running: set[int] = set()
 
 
@@ -186,16 +193,8 @@ class Worker:
             return scan
 
     def _prepared(self, scan: ScanCache, index: int, processor: Processor[Any]) -> Channels:
-        mine: Future[Channels] = Future()
         with self._lock:
-            frame = scan.prepared.setdefault(index, mine)
-        if frame is mine:
-            try:
-                mine.set_result(prepare_frame(processor, scan.raw.read(index)))
-            except Exception as error:
-                with self._lock:
-                    scan.prepared.pop(index, None)
-                mine.set_exception(error)
-        elif frame.exception():  # each failure that is held against a frame is a try of its own
-            return self._prepared(scan, index, processor)
-        return frame.result()
+            slot = scan.prepared[index] = scan.prepared.get(index) or Slot()
+        with slot.lock:  # a failure leaves it empty, so each that is held against a frame is a try of its own
+            slot.channels = slot.channels or prepare_frame(processor, scan.raw.read(index))
+            return slot.channels
