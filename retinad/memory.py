@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Held = TypeVar("Held")
 
-_MOST_SPARE_BYTES = 2**25  # of one size of frame, or of one ended thread's scratch
+_MOST_SPARE_BYTES = 2**26  # of one size of frame, or of one ended thread's scratch
 
 
 def recycled(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:

@@ -1,11 +1,12 @@
 """Writes that survive a power cut, and that a reader never sees half done."""
 
+import math
 import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,8 +23,9 @@ RENAME_PATIENCE_S = 2.0
 
 _BLOCK, _HUGE_PAGE = 2**12, 2**21
 _DIRECT_SIZES = range(2**19, 2**24)
+_WRITERS, _UNHURRIED_FILES_A_THREAD = 8, 20
 _sync = getattr(os, "fdatasync", os.fsync)
-_writers = ThreadPoolExecutor(8, "write")  # syncs that wait together share one flush of the disk
+_writers = ThreadPoolExecutor(_WRITERS, "write")  # syncs that wait together share one flush of the disk
 
 
 def partial_path(path: Path) -> Path:
@@ -59,15 +61,20 @@ def leave_cache(descriptor: int) -> None:
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _write(path: Path, content: Content, read_soon: bool) -> None:
-    pieces = content()
-    with path.open("wb") as file:
-        if read_soon or not _write_past_cache(file.fileno(), pieces):
-            file.writelines(pieces)
-            file.flush()
-        _sync(file.fileno())
-        if not read_soon:
-            leave_cache(file.fileno())
+def _write(files: Sequence[tuple[Path, Content]], read_soon: bool) -> None:
+    """All are written before any is synced, so the first sync does what they have in common."""
+    with ExitStack() as stack:
+        descriptors = []
+        for path, content in files:
+            file, pieces = stack.enter_context(path.open("wb")), content()
+            if read_soon or not _write_past_cache(file.fileno(), pieces):
+                file.writelines(pieces)
+                file.flush()
+            descriptors.append(file.fileno())
+        for descriptor in descriptors:
+            _sync(descriptor)
+            if not read_soon:
+                leave_cache(descriptor)
 
 
 def _write_past_cache(descriptor: int, pieces: Sequence[bytes | memoryview]) -> bool:
@@ -107,10 +114,12 @@ def write_files(
     """Write and sync files side by side, then give them their names in order, then sync the folder.
 
     `meanwhile` runs beside the writes, and has returned before any file has its name. Files that are not
-    `read_soon` leave the cache.
+    `read_soon` leave the cache, and take fewer threads from the restoring.
     """
     staged = {partial_path(folder / name): folder / name for name in files}
-    jobs: list[Callable[[], None]] = [partial(_write, *job, read_soon) for job in zip(staged, files.values(), strict=True)]
+    drafts = list(zip(staged, files.values(), strict=True))
+    threads = min(len(drafts), _WRITERS) if read_soon else math.ceil(len(drafts) / _UNHURRIED_FILES_A_THREAD)
+    jobs: list[Callable[[], None]] = [partial(_write, drafts[first::threads], read_soon) for first in range(threads)]
     if meanwhile:
         jobs.append(meanwhile)
     others = [_writers.submit(job) for job in jobs[:-1]]
