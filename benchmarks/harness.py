@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import sys
 import tempfile
 import threading
 import time
@@ -18,6 +19,7 @@ from retinad.daemon.local import LocalDaemon
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 
+COMMAND = [sys.executable, "-m", "retinad"]
 DATA = Path(os.environ["RETINAD_DATA"]) if os.environ.get("RETINAD_DATA") else None
 RECORD_ONLY = '[route.oct]\nprocessor = "none"\n[route.ao]\nprocessor = "none"\n'
 
@@ -110,6 +112,11 @@ def peak_memory(pid):
     finally:
         finished.set()
         sampler.join()
+
+
+def table(*rows):
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
+    return "\n".join(["\n", lines[0], "|" + "---|" * len(rows[0]), *lines[1:], ""])
 
 
 def run_chosen(trials, doc):

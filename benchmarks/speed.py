@@ -7,7 +7,6 @@ Rates are frames a second. Memory is the peak over all processes. BM3D is timed 
 
 import os
 import subprocess
-import sys
 import time
 from functools import cache, partial
 from importlib.resources import files
@@ -15,6 +14,7 @@ from importlib.resources import files
 import cv2
 import numpy as np
 from harness import (
+    COMMAND,
     ao_frames,
     b_scans,
     daemon_with,
@@ -23,20 +23,15 @@ from harness import (
     scratch,
     seconds,
     send,
+    table,
     wait_until_restored,
 )
 
 import retinad
 from retinad.daemon.local import LocalDaemon
 
-COMMAND = [sys.executable, "-m", "retinad"]
 FRAMES = {"mwnnm": b_scans, "oct-sparse": b_scans, "sparse-code": b_scans, "ao-cnn": ao_frames}
 FRAMES |= {"blind-deconv": ao_frames, "fundus-sr": ao_frames}
-
-
-def table(*rows):
-    lines = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
-    return "\n".join(["\n", lines[0], "|" + "---|" * len(rows[0]), *lines[1:], ""])
 
 
 def figure(value):

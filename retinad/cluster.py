@@ -1,15 +1,40 @@
 """Spread work over Dask's distributed scheduler, one task for each scan."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from retinad.errors import RetinadError, UsageError, cause_of
 from retinad.processors.windows import thread_count
 
 Outcome = TypeVar("Outcome")
 CONNECT_PATIENCE_S = 10
+_NO_SAMPLING = {  # Dask watches its own workers many times a second, which takes 8% of their time
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
+
+
+@contextmanager
+def local_cluster(workers: int) -> Iterator[Any]:
+    import dask
+    import distributed
+
+    loopback = "127.0.0.1:0"  # Dask's status pages listen on every interface unless told otherwise
+    with (
+        dask.config.set(_NO_SAMPLING),
+        distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=loopback,
+            worker_dashboard_address=loopback,
+            scheduler_kwargs={"dashboard": False},
+        ) as cluster,
+    ):
+        yield cluster
 
 
 def map_on_cluster(
@@ -24,16 +49,7 @@ def map_on_cluster(
         ) from None
     with ExitStack() as stack:
         if address == "local":
-            loopback = "127.0.0.1:0"  # Dask's status pages listen on every interface unless told otherwise
-            cluster = distributed.LocalCluster(
-                n_workers=min(len(folders), thread_count(None)),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=loopback,
-                worker_dashboard_address=loopback,
-                scheduler_kwargs={"dashboard": False},
-            )
-            address = stack.enter_context(cluster).scheduler_address
+            address = stack.enter_context(local_cluster(min(len(folders), thread_count(None)))).scheduler_address
         try:
             client = stack.enter_context(distributed.Client(address, timeout=CONNECT_PATIENCE_S))
         except (OSError, ValueError) as error:
