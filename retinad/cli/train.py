@@ -22,6 +22,7 @@ def train(
     recipe: Annotated[str, typer.Option(help="What to simulate: default, or paper.")] = "default",
     paper_share: Annotated[float, typer.Option(help="The share of the paper's scenes in the default recipe.")] = 0.12,
     steps: Annotated[int, typer.Option(help="About 15 steps take a second on one core.")] = 20_000,
+    batch: Annotated[int, typer.Option(help="Examples in a step. A GPU is best used with 256.")] = 8,
     seed: Annotated[int, typer.Option(help="The same seed and options give the same weights.")] = 0,
     learning_rate: Annotated[float, typer.Option(help="The peak; it warms up, then falls to 0.")] = 0.002,
     caution: Annotated[float, typer.Option(help="More leaves lost cones out, and misses more dim ones.")] = 5.0,
@@ -30,6 +31,7 @@ def train(
     pupil_mm: Annotated[float | None, typer.Option(help="The diameter of your rig's beam at the eye.")] = None,
     pixel_um: Annotated[float | None, typer.Option(help="The size of your rig's pixel on the retina.")] = None,
     threads: Annotated[int, typer.Option(min=1, help="The cores to use.")] = 1,
+    device: Annotated[str, typer.Option(help="cpu, or cuda to learn on a GPU while the cores simulate.")] = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
     """Train a network for ao-cnn on simulated retinas.
@@ -52,15 +54,15 @@ def train(
     from retinad.settings import parse
 
     options = {"network": network, "recipe": recipe, "steps": steps, "seed": seed, "learning_rate": learning_rate}
-    options |= {"paper_share": paper_share, "caution": caution, "start_from": start_from}
+    options |= {"paper_share": paper_share, "caution": caution, "batch": batch, "start_from": start_from}
     plan = parse(Plan, options | {"rig": None if pixel_um is None else rig}, "train")
     output.parent.mkdir(parents=True, exist_ok=True)
     checkpoint = output.with_suffix(".checkpoint")
-    training = Training(plan, checkpoint, threads)
+    training = Training(plan, checkpoint, threads, device)
     if training.step:
         print(f"Resuming from step {training.step} of {checkpoint}", file=sys.stderr)
     _show_progress(training, steps)
-    difference = export(training.network, output, plan.model_dump_json())
+    difference = export(training.network.cpu(), output, plan.model_dump_json())
     checkpoint.unlink()
     print(f"Wrote {output}, which agrees with torch to {difference:.0e}. Use it with --set model={output}")
 

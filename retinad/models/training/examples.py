@@ -1,9 +1,13 @@
 """Batches of simulated frames. Each depends only on the seed and the step, so a resumed run goes on unchanged."""
 
-from functools import lru_cache
+import math
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from retinad.models.normalise import Method, Picture, measure_levels
 from retinad.simulate import ao
@@ -12,31 +16,23 @@ from retinad.simulate.optics import PSF_RADIUS, Rig
 
 SIDE = 96  # of an example, in pixels
 _SCENE_SIDE = 208
-# Simulating costs as much as learning, so both scenes and examples are drawn from a pool that renews slowly.
-_EXPOSURES_PER_SCENE, _SCENE_POOL = 10, 128
-_USES_PER_EXAMPLE, _EXAMPLE_POOL = 3, 1024
+_EXPOSURES = 10  # of each scene
+_POOLED_BATCHES = 128
 
 
-def _turned(rng: np.random.Generator, images: Picture) -> Picture:
-    """One of the eight symmetries of the last two axes."""
-    images = images[..., :: rng.choice([1, -1]), :: rng.choice([1, -1])]
-    return images.swapaxes(-1, -2) if rng.random() < 0.5 else images
+class Scenes(Dataset[Tensor]):
+    """For each number, the examples of one scene: normalised frames, their ideal images, and where cones are lost."""
 
-
-class Examples:
     def __init__(self, paper_share: float, rig: Rig | None, normalisation: Method, seed: int) -> None:
-        self._paper_share, self._rig, self._normalisation, self._seed = paper_share, rig, normalisation, seed
-        self._scene = lru_cache(3 * _SCENE_POOL)(self._make_scene)
-        self._example = lru_cache(3 * _EXAMPLE_POOL)(self._make_example)
+        self._paper_share, self._rig, self._normalisation, self.seed = paper_share, rig, normalisation, seed
 
-    def _make_scene(self, index: int) -> tuple[Mosaic, bool]:
-        rng = np.random.default_rng([self._seed, 0, index])
-        paper = self._paper_share == 1 or rng.random() < self._paper_share
-        return (ao.paper_scene if paper else ao.clinical_scene)(rng, (_SCENE_SIDE, _SCENE_SIDE), self._rig), paper
+    def __getitem__(self, number: int) -> Tensor:
+        rng = np.random.default_rng([self.seed, 0, number])
+        paper = rng.random() < self._paper_share
+        scene = (ao.paper_scene if paper else ao.clinical_scene)(rng, (_SCENE_SIDE, _SCENE_SIDE), self._rig)
+        return torch.from_numpy(np.stack([self._expose(rng, scene, paper) for _ in range(_EXPOSURES)]))
 
-    def _make_example(self, index: int) -> Picture:
-        rng = np.random.default_rng([self._seed, 1, index])
-        scene, paper = self._scene(index // _EXPOSURES_PER_SCENE + int(rng.integers(_SCENE_POOL)))
+    def _expose(self, rng: np.random.Generator, scene: Mosaic, paper: bool) -> Picture:
         side = SIDE + 2 * PSF_RADIUS
         top, left = rng.integers(_SCENE_SIDE - side + 1, size=2)
         scene = scene.crop(top, left, side)
@@ -52,8 +48,29 @@ class Examples:
         pair = np.stack([levels.apply(frame), levels.apply(ideal), gaps])
         return pair if blank is None else pair * ~blank
 
-    def batch(self, step: int, size: int) -> Picture:
-        """Normalised frames, their ideal images, and where cones are lost, of shape (size, 3, SIDE, SIDE)."""
-        rng = np.random.default_rng([self._seed, 2, step])
-        indices = step * size // _USES_PER_EXAMPLE + rng.integers(_EXAMPLE_POOL, size=size)
-        return np.stack([_turned(rng, self._example(int(index))) for index in indices])
+
+def batches(scenes: Scenes, steps: range, size: int, device: str, processes: int) -> Iterator[Tensor]:
+    """A batch of shape (size, 3, SIDE, SIDE) for each step. With no `processes`, this one simulates.
+
+    Simulating costs more than learning, so batches are drawn from a pool of the latest examples, which renews slowly.
+    """
+    uses, pooled = max(math.isqrt(size), 3), _POOLED_BATCHES * size
+
+    def pool_at(step: int) -> range:
+        stop = 4 * size + step * size // uses
+        return range(max(stop - pooled, 0), stop)
+
+    numbers = range(pool_at(steps.start).start // _EXPOSURES, pool_at(steps.stop).stop // _EXPOSURES + 1)
+    simulated = iter(DataLoader(scenes, None, sampler=numbers, num_workers=processes))
+    pool = torch.empty((pooled // _EXPOSURES + 2) * _EXPOSURES, 3, SIDE, SIDE, device=device)
+    made = numbers.start * _EXPOSURES
+    for step in steps:
+        while made < pool_at(step).stop:
+            pool[made % len(pool) :][:_EXPOSURES] = next(simulated)
+            made += _EXPOSURES
+        rng = np.random.default_rng([scenes.seed, 1, step])
+        batch = pool[torch.from_numpy(rng.integers(pool_at(step).start, pool_at(step).stop, size) % len(pool))]
+        first, second, third = torch.from_numpy(rng.random((3, size, 1, 1, 1)) < 0.5).to(device)
+        batch = torch.where(first, batch.flip(2), batch)  # together, one of the eight symmetries
+        batch = torch.where(second, batch.flip(3), batch)
+        yield torch.where(third, batch.mT, batch)

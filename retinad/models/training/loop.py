@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import numpy as np
 import onnx
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -15,7 +14,7 @@ from torch.nn.functional import l1_loss, mse_loss
 from retinad.errors import RetinadError, UsageError
 from retinad.io.durable import partial_path, rename
 from retinad.models.session import find_model
-from retinad.models.training.examples import SIDE, Examples
+from retinad.models.training.examples import SIDE, Scenes, batches
 from retinad.models.training.losses import bumps_in_gaps, centre
 from retinad.models.training.muon import Muon
 from retinad.models.training.networks import Fei2017, GatedUNet, Network
@@ -35,6 +34,7 @@ class Plan(Settings):
     recipe: Literal["default", "paper"] = "default"
     paper_share: float = Field(0.12, ge=0, le=1)  # of the default recipe's scenes
     steps: PositiveInt
+    batch: int = Field(8, ge=1, le=1024)
     seed: NonNegativeInt = 0
     learning_rate: PositiveFloat
     caution: NonNegativeFloat  # the weight of `bumps_in_gaps`
@@ -45,11 +45,10 @@ class Plan(Settings):
 class _Course(NamedTuple):
     network: Callable[[], Network]
     error: Callable[[Tensor, Tensor], Tensor]
-    batch: int
     side: int
 
 
-_COURSES = {"default": _Course(GatedUNet, l1_loss, 8, SIDE), "fei2017": _Course(Fei2017, mse_loss, 4, 56)}
+_COURSES = {"default": _Course(GatedUNet, l1_loss, SIDE), "fei2017": _Course(Fei2017, mse_loss, 56)}
 
 
 def _load_weights(network: Network, model: str) -> None:
@@ -64,14 +63,17 @@ def _load_weights(network: Network, model: str) -> None:
 class Training:
     """One run. If `checkpoint` exists, the run goes on from there."""
 
-    def __init__(self, plan: Plan, checkpoint: Path, threads: int = 1) -> None:
+    def __init__(self, plan: Plan, checkpoint: Path, threads: int = 1, device: str = "cpu") -> None:
         self._plan, self._checkpoint, self._course = plan, checkpoint, _COURSES[plan.network]
-        torch.set_num_threads(threads)
+        if device != "cpu" and not (device == "cuda" and torch.cuda.is_available()):
+            raise UsageError(f"device {device!r} is not available: use cpu, or cuda with a torch that finds a GPU")
+        self._device, self._simulators = device, 0 if device == "cpu" else threads
+        torch.set_num_threads(threads if device == "cpu" else 1)
         torch.manual_seed(plan.seed)
         self.network = self._course.network()
         if plan.start_from:
             _load_weights(self.network, plan.start_from)
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         weights = list(self.network.parameters())
         self._optimisers = [
             Muon([weight for weight in weights if weight.ndim > 1], plan.learning_rate, _WEIGHT_DECAY),
@@ -83,7 +85,7 @@ class Training:
 
     def _resume(self) -> None:
         try:
-            state = torch.load(self._checkpoint, weights_only=True)
+            state = torch.load(self._checkpoint, self._device, weights_only=True)
             plan = state["plan"]
         except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError):
             raise RetinadError(f"{self._checkpoint} is not a checkpoint; delete it to start afresh") from None
@@ -113,10 +115,9 @@ class Training:
         """Take the steps that remain, and yield the loss of each."""
         plan, course = self._plan, self._course
         paper_share = 1 if plan.recipe == "paper" else plan.paper_share
-        examples = Examples(paper_share, plan.rig, self.network.normalisation, plan.seed)
-        while self.step < plan.steps:
-            batch = examples.batch(self.step, course.batch)[..., : course.side, : course.side]
-            frames, ideals, gaps = torch.from_numpy(np.ascontiguousarray(batch.swapaxes(0, 1)[:, :, None]))
+        scenes = Scenes(paper_share, plan.rig, self.network.normalisation, plan.seed)
+        for batch in batches(scenes, range(self.step, plan.steps), plan.batch, self._device, self._simulators):
+            frames, ideals, gaps = batch[:, :, None, : course.side, : course.side].swapaxes(0, 1).contiguous()
             restored = self.network(frames)
             loss = course.error(restored, centre(ideals, restored))
             if gaps.any():

@@ -58,8 +58,8 @@ class Gate(nn.Module):
         self.gains = nn.Conv2d(summary, channels, 1)
 
     def forward(self, features: Tensor, survey: Tensor) -> Tensor:
-        gains = 2 * torch.sigmoid(self.gains(survey))
-        return features * functional.interpolate(gains, scale_factor=self.pool, mode="nearest")
+        half = torch.sigmoid(self.gains(survey))  # times 2 would take ONNX Runtime out of its fast memory layout
+        return features * functional.interpolate(half + half, scale_factor=self.pool, mode="nearest")
 
 
 class Block(nn.Module):
