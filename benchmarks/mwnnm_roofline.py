@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
 
 import numba
 import numpy as np
@@ -24,34 +25,36 @@ from llvmlite import ir
 
 WINDOWS = 10  # of five B-scans; one for each real subject
 ROUNDS = 10
-STEPS = ("blur", "halve", "noise_at", "subtract_aligned", "run")  # the backend's methods
 PREPARE, REST = "prepare", "the rest"
 ARITHMETIC = re.compile(r"\sv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+)[ps][sd]\s.*")
 
 
 def profile(clock, rounds):
     """What each step of one B-scan adds to `clock`, in the round where it adds least."""
-    from retinad.processors import load_processor
-    from retinad.processors.mwnnm.backend import Backend
+    from retinad.processors import filters, load_processor
+    from retinad.processors.backend import CPU
 
     def metered(function, step):
-        def call(*arguments):
+        def call(*arguments, **named):
             start = clock()
-            result = function(*arguments)
+            result = function(*arguments, **named)
             spent[arguments[0].__name__.strip("_") if step == "run" else step] += clock() - start
             return result
 
         return call
 
-    processor, windows, totals = load_processor("mwnnm", {}), np.split(b_scans(5 * WINDOWS), WINDOWS), []
-    processor.backend = backend = Backend()
-    vars(backend).update({step: metered(getattr(backend, step), step) for step in STEPS})
+    processor, windows, totals = load_processor("mwnnm", {"device": "cpu"}), np.split(b_scans(5 * WINDOWS), WINDOWS), []
     prepared = [[processor.prepare(frame) for frame in window] for window in windows]
+    processor.warm_up()
     for _ in range(rounds):
         spent, start = Counter(), clock()
-        for frames, window in zip(windows, prepared, strict=True):
-            metered(processor.prepare, PREPARE)(frames[2])
-            processor.restore(window)
+        with (
+            patch.object(CPU, "run", metered(CPU.run, "run")),
+            patch.object(filters, "convolve_rows", metered(filters.convolve_rows, "blur")),
+        ):
+            for frames, window in zip(windows, prepared, strict=True):
+                metered(processor.prepare, PREPARE)(frames[2])
+                processor.restore(window)
         spent[REST] = clock() - start - spent.total()
         totals.append(spent)
     return {step: min(spent[step] for spent in totals) / WINDOWS for step in totals[0]}
@@ -100,10 +103,14 @@ def peak_rate(lanes):
 
 def hot_kernels():
     from retinad.processors import filters, noise, registration
-    from retinad.processors.mwnnm.backend import ARRAY_FORMS
+    from retinad.processors.mwnnm import fast, fusion, low_rank, residual, structure
 
-    shared = filters.convolve, filters._average_cells, noise._look_up, noise._measure_tiles
-    return [*ARRAY_FORMS, *shared, registration._subtract_runs, registration._correlate, registration._best_path]
+    return [
+        *(filters.convolve_rows, filters.average_cells, noise._measure_tiles),
+        *(registration._subtract_runs, registration._correlate, registration._best_path),
+        *(fast._look_up, structure._test_windows, fusion._average, low_rank._denoise_groups, low_rank._add_detail),
+        *(residual._find_residual, residual._split_off_broad, residual._keep_findings),
+    ]
 
 
 def looped_arithmetic(kernel):

@@ -5,6 +5,7 @@ python benchmarks/speed.py [TABLE...]
 Rates are frames a second. Memory is the peak over all processes. BM3D is timed if the package bm3d is installed.
 """
 
+import math
 import os
 import subprocess
 import time
@@ -29,7 +30,10 @@ from harness import (
 
 import retinad
 from retinad.daemon.local import LocalDaemon
+from retinad.processors import load_processor
 
+B_SCANS = [(450, 900), (256, 256), (496, 768), (1024, 512), (2048, 1000)]
+AO_FRAMES = [(512, 512), (150, 150), (846, 584), (1500, 1500)]
 FRAMES = {"mwnnm": b_scans, "oct-sparse": b_scans, "sparse-code": b_scans, "ao-cnn": ao_frames}
 FRAMES |= {"blind-deconv": ao_frames, "fundus-sr": ao_frames}
 
@@ -85,40 +89,56 @@ def daemon_rate(processor, frames):
     return len(frames) / (finished - started), left / (finished - recorded), peak[0]
 
 
+def interface_row(processor, count, shape):
+    frames = FRAMES[processor](max(count, 50), shape)[:count]
+    library = library_rate(processor, frames, 1 if frames.size > 2e8 else 2)
+    peer = processor in ("mwnnm", "oct-sparse", "ao-cnn") and peer_rate(processor, shape)
+    command, command_memory = command_rate(processor, frames)
+    daemon, draining, memory = daemon_rate(processor, frames)
+    shares = [f"{figure(rate)} ({rate / library:.0%})" for rate in (command, daemon, draining)]
+    shares[2] = shares[2] if count >= 200 else ""
+    beside = (figure(peer), figure(library), f"{figure(library / peer)}x") if peer else ("", figure(library), "")
+    return f"`{processor}`", size(frames.shape), *beside, *shares, f"{command_memory:.0f}, {memory:.0f}"
+
+
 def interfaces():
-    rows = [
-        ("Processor", "Scan", "Peer", "Library", "Over peer", "Command", "Daemon", "Draining", "MB: command, daemon")
-    ]
-    scans = [("mwnnm", 1000), ("mwnnm", 60), ("mwnnm", 3), ("ao-cnn", 1000), ("ao-cnn", 60), ("ao-cnn", 3)]
-    for processor, count in [*scans, ("oct-sparse", 12), ("sparse-code", 24), ("blind-deconv", 12), ("fundus-sr", 4)]:
-        frames = FRAMES[processor](max(count, 50))[:count]
-        library = library_rate(processor, frames, 1 if count == 1000 else 2)
-        peer = processor in ("mwnnm", "oct-sparse", "ao-cnn") and peer_rate(processor, frames.shape[1:])
-        (command, command_memory), (daemon, draining, memory) = (
-            command_rate(processor, frames),
-            daemon_rate(processor, frames),
-        )
-        shares = [f"{figure(rate)} ({rate / library:.0%})" for rate in (command, daemon, draining)]
-        shares[2] = shares[2] if count == 1000 else ""
-        beside = (figure(peer), figure(library), f"{figure(library / peer)}x") if peer else ("", figure(library), "")
-        rows.append((f"`{processor}`", size(frames.shape), *beside, *shares, f"{command_memory:.0f}, {memory:.0f}"))
-    return table(*rows)
+    scans = [("mwnnm", count, B_SCANS[0]) for count in (1000, 60, 3)]
+    scans += [("mwnnm", min(400_000_000 // math.prod(shape), 4000), shape) for shape in B_SCANS[1:]]
+    scans += [("ao-cnn", count, AO_FRAMES[0]) for count in (1000, 60, 3)]
+    scans += [("ao-cnn", min(100_000_000 // math.prod(shape), 4000), shape) for shape in AO_FRAMES[1:]]
+    scans += [(name, 12, shape) for name in ("oct-sparse", "sparse-code") for shape in ((256, 256), (1024, 512))]
+    scans += [(name, 4, shape) for name in ("blind-deconv", "fundus-sr") for shape in AO_FRAMES[1:3]]
+    head = "Processor", "Scan", "Peer", "Library", "Over peer", "Command", "Daemon", "Draining", "MB: command, daemon"
+    return table(head, *(interface_row(*scan) for scan in scans))
 
 
 def sizes():
-    rows = [
-        ("Processor", "Frame", "Peer", "Library", "Over peer", "ns a pixel", "uint16", "float32", "2 threads over 1")
-    ]
-    shapes = [("mwnnm", shape) for shape in ((450, 900), (256, 256), (496, 768), (1024, 512), (2048, 1000))]
-    shapes += [("ao-cnn", shape) for shape in ((512, 512), (150, 150), (846, 584), (1500, 1500))]
-    for processor, shape in shapes:
-        frames = FRAMES[processor](int(np.clip(3e7 // np.prod(shape), 20, 400)), shape)
-        eight_bit = np.uint8(frames / frames.max() * 255)
-        rate, peer = library_rate(processor, eight_bit, threads=2), peer_rate(processor, shape)
-        others = [library_rate(processor, frames.astype(dtype), threads=2) for dtype in (np.uint16, np.float32)]
-        speed_up = rate / library_rate(processor, eight_bit, threads=1)
-        rates = (figure(peer), figure(rate), f"{figure(rate / peer)}x", figure(1e9 / rate / np.prod(shape)))
-        rows.append((f"`{processor}`", size(shape), *rates, *map(figure, others), f"{speed_up:.2f}"))
+    rows = [("Processor", "Frame", "uint8", "uint16", "float32", "ns a pixel", "2 threads over 1")]
+    for processor, shapes in (("mwnnm", B_SCANS), ("ao-cnn", AO_FRAMES)):
+        for shape in shapes:
+            frames = FRAMES[processor](int(np.clip(3e7 // math.prod(shape), 20, 400)), shape)
+            kinds = np.uint8(frames / frames.max() * 255), np.uint16(frames), np.float32(frames)
+            rates = [library_rate(processor, kind, 3, threads=2) for kind in kinds]
+            speed_up = rates[0] / library_rate(processor, kinds[0], 3, threads=1)
+            each_pixel = f"{1e9 / rates[0] / math.prod(shape):.1f}"
+            rows.append((f"`{processor}`", size(shape), *map(figure, rates), each_pixel, f"{speed_up:.2f}"))
+    return table(*rows)
+
+
+def gpu():
+    """Transfers are included. The command and the daemon choose the GPU by themselves."""
+    if load_processor("mwnnm", {}).device != "cuda":
+        return "needs an NVIDIA GPU, and the extra gpu"
+    rows = [("Processor", "Scan", "GPU", "GPU, 2 threads", "CPU", "CPU, 2 threads", "Command", "Daemon")]
+    scans = [("mwnnm", 2000, B_SCANS[0]), ("mwnnm", 2000, B_SCANS[1]), ("mwnnm", 300, B_SCANS[-1])]
+    for processor, count, shape in [*scans, ("ao-cnn", 1000, AO_FRAMES[0])]:
+        frames, rates = FRAMES[processor](count, shape), []
+        for device in ("cuda", "cpu"):
+            library_rate(processor, frames[:50], 1, device=device)  # each thread's first frame takes its memory
+            rates.append(library_rate(processor, frames, 1, device=device))
+            rates.append(library_rate(processor, frames[: count // 10], 1, device=device, threads=2))
+        rates += command_rate(processor, frames)[0], daemon_rate(processor, frames)[0]
+        rows.append((f"`{processor}`", size(frames.shape), *map(figure, rates)))
     return table(*rows)
 
 
@@ -158,4 +178,4 @@ def first_results():
 
 
 if __name__ == "__main__":
-    run_chosen([interfaces, sizes, slow_peers, first_results], __doc__)
+    run_chosen([interfaces, sizes, slow_peers, first_results, gpu], __doc__)

@@ -10,7 +10,8 @@ from retinad.processors.windows import thread_count
 
 Outcome = TypeVar("Outcome")
 CONNECT_PATIENCE_S = 10
-_NO_SAMPLING = {  # Dask watches its own workers many times a second, which takes 8% of their time
+_QUICKER = {  # by default Dask samples its workers all the time, and has them give back each frame's memory
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.tick.interval": "500ms",
@@ -24,7 +25,7 @@ def local_cluster(workers: int) -> Iterator[Any]:
 
     loopback = "127.0.0.1:0"  # Dask's status pages listen on every interface unless told otherwise
     with (
-        dask.config.set(_NO_SAMPLING),
+        dask.config.set(_QUICKER),
         distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=1,

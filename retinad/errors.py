@@ -1,6 +1,7 @@
 """Expected failures. Each message is one plain sentence that names the cause."""
 
 PORT_IN_USE = "it is already in use, perhaps by another retinad"
+NO_CUDA = "device 'cuda' is not available: it needs an NVIDIA GPU, its driver, and pip install '.[gpu]' in the checkout"
 
 
 class RetinadError(Exception):

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from retinad.errors import UsageError
+
+Device = Literal["auto", "cpu", "cuda"]
 
 
 class Settings(BaseModel):

@@ -17,6 +17,7 @@ import retinad
 from retinad.errors import RetinadError, UsageError
 from retinad.models import session
 from retinad.processors import load_processor
+from retinad.simulate.ao import ao_video
 
 KERNEL = np.random.default_rng(0).random((1, 1, 5, 5), np.float32) / 12
 
@@ -143,6 +144,15 @@ def test_cuda_is_reported_only_where_it_runs(tmp_path, monkeypatch, capfd):
     with pytest.raises(UsageError, match="'cuda' is not available"):
         load_processor("ao-cnn", {"model": model, "device": "cuda"})
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_gpu_agrees_with_the_cpu_and_with_itself():
+    if session.open_session("default", "auto").device != "cuda":
+        pytest.skip("needs an NVIDIA GPU, and the extra gpu")
+    frames = np.array(list(ao_video(4, 300, 530)))
+    restored = retinad.restore(frames, "ao-cnn", device="cuda", threads=1)
+    np.testing.assert_allclose(restored, retinad.restore(frames, "ao-cnn", device="cpu"), atol=1e-4 * frames.std())
+    np.testing.assert_array_equal(retinad.restore(frames, "ao-cnn", device="cuda", threads=3), restored)
 
 
 def test_restoring_is_silent_and_needs_no_torch():

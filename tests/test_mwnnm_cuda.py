@@ -1,144 +1,133 @@
-"""The `device` setting, on a GPU where there is one, and on a strict imitation of CuPy everywhere."""
+"""The `device` setting: on a GPU where there is one, and on an imitation of CuPy everywhere."""
 
+import importlib
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from gpu_imitation import Cupy
 
 import retinad
 from retinad.errors import UsageError
-from retinad.processors import load_processor
+from retinad.processors import load_processor, ptx
+from retinad.processors.mwnnm import device
 from retinad.simulate.oct import oct_volume
 
-VOLUME = np.stack(list(oct_volume(3, 100, 150)))
-VOLUME[1, :, :20] = 0
-SETTINGS = [{}, {"intensity": "linear", "upsample": 2, "noise_level": 20}]
 
-# All of these are in CuPy 14, with NumPy's meaning.
-FUNCTIONS = """abs arange ascontiguousarray clip concatenate empty flatnonzero full maximum minimum multiply sqrt
-    subtract where zeros zeros_like"""
-METHODS = "argmax argmin astype diagonal max mean reshape sum swapaxes"
-OPERATORS = """add radd iadd sub rsub isub mul rmul imul truediv rtruediv itruediv floordiv neg matmul and lt gt ge eq
-    getitem setitem"""
-
-
-class OnDevice:
-    """An array that refuses to meet a NumPy array, to become a Python number, and to hold float64."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, array):
-        assert array.dtype != np.float64
-        self.array = array
-        self.shape, self.size, self.strides = array.shape, array.size, array.strides
-
-    @property
-    def T(self):
-        return OnDevice(self.array.T)
-
-    def refuse(self, *_, **__):
-        raise AssertionError("a device array was used on the host")
-
-    __array__ = __bool__ = __float__ = __index__ = __iter__ = refuse
+def moved_with_a_lesion_and_blanks(rows, columns):
+    frames = np.stack(list(oct_volume(3, rows, columns))).astype(np.float32)
+    frames[:, :, 30:34] -= 60  # shadows to register by
+    frames[:, :, 70:73] -= 60
+    frames[0] = np.roll(frames[0], (6, 9), (0, 1))
+    frames[1, 30:37, 60:67] += 70
+    frames[1, :, :20] = 0
+    return frames
 
 
-def unwrap(value):
-    assert not isinstance(value, np.ndarray | list), "a host array was used on the device"
-    return tuple(map(unwrap, value)) if isinstance(value, tuple) else getattr(value, "array", value)
+SCANS = {
+    "moved, with a lesion and blanks": (moved_with_a_lesion_and_blanks(70, 110), {}),
+    "linear and enlarged": (np.stack(list(oct_volume(2, 50, 60))), {"intensity": "linear", "upsample": 2}),
+    "little noise": (np.sin(np.prod(np.indices((60, 90)), axis=0) / 70), {"noise_level": 0.01}),
+    "constant": (np.full((2, 20, 30), 7), {}),
+    "one pixel": (np.arange(3).reshape(3, 1, 1), {}),
+}
+each_scan = pytest.mark.parametrize(("frames", "settings"), SCANS.values(), ids=SCANS)
 
 
-def on_device(function):
-    def call(*arguments, **named):
-        result = function(*unwrap(arguments), **{key: unwrap(value) for key, value in named.items()})
-        return None if result is None else OnDevice(np.asarray(result))
-
-    return call
-
-
-for name in [*METHODS.split(), *(f"__{operator}__" for operator in OPERATORS.split())]:
-    setattr(OnDevice, name, on_device(getattr(np.ndarray, name)))
-
-
-class StrictCupy:
-    def __init__(self):
-        vars(self).update({name: on_device(getattr(np, name)) for name in FUNCTIONS.split()})
-        self.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=on_device(np.lib.stride_tricks.as_strided)))
-
-    def asarray(self, array):
-        return OnDevice(np.array(array))
-
-    def asnumpy(self, array):
-        return array.array.copy()
+def assert_cuda_agrees_with_the_cpu_and_with_itself(frames, settings):
+    """Only the order in which overlapping patches are added differs from the CPU's."""
+    restored = retinad.restore(frames, device="cuda", threads=1, **settings)
+    expected = retinad.restore(frames, device="cpu", **settings)
+    np.testing.assert_allclose(restored, expected, rtol=0, atol=1e-5 * np.abs(frames).max())
+    np.testing.assert_array_equal(retinad.restore(frames, device="cuda", threads=3, **settings), restored)
 
 
 @pytest.fixture
-def strict_cupy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", StrictCupy())
-    return sys.modules["cupy"]
-
-
-def assert_cuda_agrees_with_the_cpu(frames, settings):
-    """In grey levels. Rounding can tip a group's match or its rank, so single pixels may differ by more than most."""
-    restored = retinad.restore(frames, device="cuda", threads=1, **settings)
-    difference = restored - retinad.restore(frames, device="cpu", threads=1, **settings)
-    assert np.sqrt(np.mean(difference**2)) < 0.02
-    assert np.abs(difference).max() < 3
-    return restored
-
-
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_a_gpu_agrees_with_the_cpu_and_with_itself(settings):
-    if not pytest.importorskip("cupy", reason="needs CuPy, from retinad[gpu]").is_available():
+def gpu():
+    if not pytest.importorskip("cupy", reason="needs CuPy, from the extra gpu").is_available():
         pytest.skip("needs an NVIDIA GPU")
-    frames = np.stack(list(oct_volume(6, 450, 900)))
-    restored = assert_cuda_agrees_with_the_cpu(frames, settings)
-    assert np.array_equal(retinad.restore(frames, device="cuda", threads=3, **settings), restored)
 
 
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_the_cuda_path_keeps_host_and_device_arrays_apart(strict_cupy, settings):
-    processor = load_processor("mwnnm", {"device": "cuda"})
-    processor.warm_up()
-    assert processor.device == "cuda"
-    assert_cuda_agrees_with_the_cpu(VOLUME, settings)
+@each_scan
+def test_a_gpu_agrees(gpu, frames, settings):
+    assert_cuda_agrees_with_the_cpu_and_with_itself(frames, settings)
 
 
-def test_a_b_scan_waits_for_the_device_four_times(strict_cupy):
-    processor, waits = load_processor("mwnnm", {"device": "cuda", "neighbours": 1}), []
-    for name in ("asnumpy", "flatnonzero"):
-        function = getattr(strict_cupy, name)
-        setattr(strict_cupy, name, lambda array, function=function: waits.append(function) or function(array))
-    processor.restore([processor.prepare(frame) for frame in VOLUME])
-    assert len(waits) == 4
+@pytest.mark.parametrize("shape", [(450, 900), (2048, 1000), (257, 255)])
+def test_a_gpu_agrees_on_whole_b_scans(gpu, shape):
+    assert_cuda_agrees_with_the_cpu_and_with_itself(moved_with_a_lesion_and_blanks(*shape), {})
 
 
-@pytest.mark.parametrize("settings", [{}, {"device": "auto"}, {"device": "cpu"}])
-def test_only_cuda_chooses_the_gpu(strict_cupy, settings):
-    assert load_processor("mwnnm", settings).device == "cpu"
+@pytest.fixture
+def cupy(monkeypatch):
+    imitation = Cupy()
+    for name in ("cupy", "cupyx"):
+        monkeypatch.setitem(sys.modules, name, imitation)
+    monkeypatch.setitem(sys.modules, "retinad.processors.cuda", None)  # brings back the real one, if any, afterwards
+    del sys.modules["retinad.processors.cuda"]
+    importlib.import_module("retinad.processors.cuda").ptx_of = imitation.compile
+    device._checked_gpu.cache_clear()
+    yield imitation
+    device._checked_gpu.cache_clear()
+
+
+@each_scan
+def test_the_order_of_a_gpus_threads_changes_no_pixel(cupy, frames, settings):
+    assert_cuda_agrees_with_the_cpu_and_with_itself(frames, settings)
+
+
+def test_every_kernel_compiles_for_a_gpu_and_needs_no_library(cupy):
+    load_processor("mwnnm", {"device": "cuda"})
+    checked = list(cupy.programs)
+    retinad.restore(SCANS["moved, with a lesion and blanks"][0], device="cuda", threads=1)
+    assert cupy.programs == checked, "the trial at the start misses a kernel"
+    for program in checked:
+        text = ptx.ptx_of(*program)
+        assert f".entry {ptx.ENTRY}(" in text
+        assert "st.global" in text
+        assert ".extern" not in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({}, "cuda"), ({"device": "cpu"}, "cpu"), ({"preset": "thesis"}, "cpu")]
+)
+def test_auto_chooses_a_gpu_that_works(cupy, settings, expected):
+    assert load_processor("mwnnm", settings).device == expected
+
+
+def no_device(*_):
+    raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected.\nMore advice.")
+
+
+@pytest.mark.parametrize(
+    ("name", "fault", "reason"),
+    [("empty", no_device, "device is detected"), ("_run", lambda *_: None, "differs from the CPU's")],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_gpu_that_is_missing_or_wrong_is_not_used(cupy, caplog, name, fault, reason):
+    setattr(cupy, name, fault)
+    assert load_processor("mwnnm", {}).device == "cpu"
+    assert reason in caplog.text
+    with pytest.raises(UsageError, match=rf"^device 'cuda' is not available: .*{reason}\)$"):
+        load_processor("mwnnm", {"device": "cuda"})
+
+
+def test_without_cupy_auto_is_quiet_and_cuda_is_one_sentence(cupy, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    del sys.modules["retinad.processors.cuda"]
+    assert load_processor("mwnnm", {}).device == "cpu"
+    assert not caplog.text
+    with pytest.raises(UsageError, match=r"^device 'cuda' is not available: .*'\.\[gpu\]'.*$"):
+        load_processor("mwnnm", {"device": "cuda"})
 
 
 def test_the_cpu_path_does_not_import_cupy(tmp_path):
     (tmp_path / "cupy.py").write_text("raise SystemExit('CuPy was imported')")
-    subprocess.run([sys.executable, "-c", "import retinad; retinad.restore([[1, 2]])"], cwd=tmp_path, check=True)
+    program = "import retinad; retinad.restore([[1, 2]], device='cpu')"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
-def test_cuda_without_cupy_is_one_sentence(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(UsageError, match=r"^device 'cuda' is not available: .*retinad\[gpu\].*$"):
-        load_processor("mwnnm", {"device": "cuda"})
-
-
-def test_cuda_without_a_gpu_is_one_sentence(strict_cupy):
-    def fail(*_):
-        raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected.\nMore advice.")
-
-    strict_cupy.full = fail
-    with pytest.raises(UsageError, match=r"^device 'cuda' is not available: .*device is detected\)$"):
-        load_processor("mwnnm", {"device": "cuda"})
-
-
-def test_the_thesis_preset_refuses_cuda(strict_cupy):
+def test_the_thesis_preset_refuses_cuda():
     with pytest.raises(UsageError, match="only on the CPU"):
         load_processor("mwnnm", {"device": "cuda", "preset": "thesis"})

@@ -1,11 +1,11 @@
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from retinad.processors.filters import blur, enlarge, gaussian, halve, scratch
+from retinad.processors.b_scan import prepare_frame
+from retinad.processors.backend import CPU
+from retinad.processors.filters import blur, enlarge, gaussian, halve
 
 
 def white(shape):
@@ -17,13 +17,14 @@ def test_blur_equals_scipys(rows, columns, sigmas):
     expected = image = white((rows, columns))
     for axis, sigma in enumerate(sigmas):
         expected = ndimage.correlate1d(expected, gaussian(sigma), axis, mode="nearest")
-    np.testing.assert_allclose(blur(image, sigmas, np.empty_like(image)), expected, atol=1e-5)
+    np.testing.assert_allclose(blur(image, sigmas, "test"), expected, atol=1e-5)
 
 
 @given(st.integers(1, 10), st.integers(8, 40))
 def test_halve_averages_cells(rows, columns):
     image = white((2 * rows, 2 * columns))
-    np.testing.assert_allclose(halve(image, "test"), image.reshape(rows, 2, columns, 2).mean(axis=(1, 3)), atol=1e-6)
+    expected = image.reshape(rows, 2, columns, 2).mean(axis=(1, 3))
+    np.testing.assert_allclose(halve(image, "test", CPU), expected, atol=1e-6)
 
 
 @given(st.integers(1, 4), st.integers(1, 4))
@@ -36,17 +37,11 @@ def test_enlarge_is_exact_for_a_parabola(down, across):
     np.testing.assert_allclose(enlarged, surface(2 + rows / down, 3 + columns / across), atol=1e-5)
 
 
-def scratch_of_a_new_thread(shape):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(scratch, "test", shape).result()
-
-
-def test_scratch_passes_from_a_thread_that_has_ended_to_the_next_unless_it_is_large():
-    assert scratch_of_a_new_thread((4, 4)) is scratch_of_a_new_thread((4, 4))
-    assert scratch_of_a_new_thread((4096, 4096)) is not scratch_of_a_new_thread((4096, 4096))
-
-
-def test_running_threads_do_not_share_scratch():
-    scratch_of_a_new_thread((4, 4))
-    with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(scratch, "test", (4, 4)).result() is not scratch_of_a_new_thread((4, 4))
+@given(st.integers(1, 40), st.integers(1, 70), st.sampled_from(["u1", "i2", "f4", "f8"]))
+def test_a_prepared_frame_is_mirrored_and_scaled_exactly(rows, columns, dtype):
+    values = np.abs(50 * white((rows, columns))).astype(dtype)
+    frame = prepare_frame(values, None)
+    margins = [(part.start, length - part.stop) for part, length in zip(frame.inside, frame.pixels.shape, strict=True)]
+    np.testing.assert_array_equal(frame.pixels * frame.unit, np.pad(values, margins, "symmetric").astype("f4"))
+    assert frame.limits == (frame.pixels.min(), frame.pixels.max())
+    assert frame.limits[1] <= 1

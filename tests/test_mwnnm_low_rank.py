@@ -4,8 +4,8 @@ import scipy.fft
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retinad.processors.backend import CPU
 from retinad.processors.mwnnm import low_rank, thesis
-from retinad.processors.mwnnm.backend import KERNELS
 from retinad.processors.mwnnm.low_rank import GROUP, PIXELS
 
 
@@ -17,7 +17,7 @@ def group_with(singular_values, rng, orders=range(GROUP)):
 
 
 def shrink(group, noise_level):
-    work, estimate = np.empty(low_rank.WORK_SHAPE, np.float32), np.zeros((GROUP, PIXELS), np.float32)
+    work, estimate = np.empty((low_rank.WORK_ROWS, GROUP), np.float32), np.zeros((GROUP, PIXELS), np.float32)
     rank = low_rank.shrink_singular_values(group.astype(np.float32), np.float32(noise_level**2), work, estimate)
     return rank, estimate
 
@@ -66,5 +66,5 @@ def test_a_group_follows_a_sloping_layer(slope):
 def test_without_noise_the_patches_add_up_to_the_image():
     rows, columns = np.indices((64, 128))
     image = (np.sin((rows + 0.3 * columns) / 2) + np.cos(columns / 3)).astype(np.float32)
-    restored = low_rank.denoise(image.copy(), np.full((32, 64), 1e-6, np.float32), KERNELS)
+    restored = low_rank.denoise(image.copy(), np.full((32, 64), 1e-6, np.float32), CPU)
     np.testing.assert_allclose(restored[12:-12, 16:-16], image[12:-12, 16:-16], atol=0.01)

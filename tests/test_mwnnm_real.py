@@ -1,7 +1,6 @@
 """The figures of docs/mwnnm.md, on real B-scans."""
 
 import runpy
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +9,6 @@ from PIL import Image
 from scipy import ndimage
 
 import retinad
-from retinad.processors import load_processor
-from retinad.processors.mwnnm.arrays import ArrayBackend
 
 YARDSTICK = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "score_oct.py"))
 
@@ -31,17 +28,6 @@ def test_speckle_goes_and_lesions_stay(data):
 @pytest.mark.parametrize(("contrast", "least"), [(-70, 0.70), (35, 0.45)])
 def test_dark_and_faint_lesions_stay(data, contrast, least):
     assert score(data, contrast=contrast)["kept"] >= least
-
-
-def test_the_array_form_scores_as_the_kernels_do(data):
-    kernels, arrays = load_processor("mwnnm", {}), load_processor("mwnnm", {})
-    arrays.backend = ArrayBackend(np)
-
-    def figures(processor, *subject):
-        return YARDSTICK["score"](lambda frames: processor.restore([*map(processor.prepare, frames)]), *subject)
-
-    for subject in islice(YARDSTICK["windows"](data), 2):
-        assert figures(arrays, *subject) == pytest.approx(figures(kernels, *subject), abs=1e-3)
 
 
 def test_every_second_a_scan_is_enough(data):

@@ -23,14 +23,14 @@ def test_layers_do_not_pass_for_noise(level):
 def test_the_level_follows_the_brightness():
     brightness = np.linspace(0.2, 0.8, 256, dtype=np.float32)[:, None].repeat(512, axis=1)
     noise = estimate_noise(brightness + 0.1 * brightness * white())
-    levels = np.sqrt(noise.at(brightness, 1, np.empty_like(brightness)))
+    levels = np.sqrt(noise.variances[((brightness - noise.darkest) * noise.per_step).clip(0, 63).astype(int)])
     np.testing.assert_allclose(levels[20:-20], 0.1 * brightness[20:-20], rtol=0.08)
 
 
 @pytest.mark.parametrize("sigmas", [(0, 0), (0.6, 0), (1, 0), (0, 1), (1, 1), (1.5, 1.5)])
 def test_correlated_noise_is_rated_by_what_smoothing_leaves_of_it(sigmas):
     noise = 0.1 * ndimage.gaussian_filter(white(), sigmas)
-    left = blur(noise, (2.5, 2.5), np.empty_like(noise)).var()
+    left = blur(noise, (2.5, 2.5), "test").var()
     predicted = estimate_noise(noise).typical * measure_correlation(noise).smooth * blurred_variance((2.5, 2.5))
     assert (predicted / left) ** 0.5 == pytest.approx(1, abs=0.15)
 

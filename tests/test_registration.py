@@ -61,9 +61,11 @@ def test_subtract_aligned_equals_plain_indexing(lateral, slope, offset):
     target, other = np.random.default_rng(0).random((2, 24, 64), np.float32)
     axial = np.rint(offset + slope * np.arange(64)).astype(np.int64)
     axial[36:] = axial[36]  # the last 16 columns that both frames have move as one
-    difference = subtract_aligned(other, Motion(axial, lateral, 0), 2, target, np.full_like(target, np.nan))
+    difference, cells = np.full_like(target, np.nan), np.full((12, 32), np.nan, np.float32)
+    subtract_aligned(other, Motion(axial, lateral, 0), 2, target, difference, cells)
     rows, columns = np.indices(target.shape)
     rows, columns = rows + axial, columns + lateral
     exists = (rows >= 0) & (rows < 24) & (columns >= 0) & (columns < 64)
     expected = np.where(exists, 2 * other[rows.clip(0, 23), columns.clip(0, 63)] - target, OUTSIDE)
     np.testing.assert_allclose(difference, expected, atol=1e-6)
+    np.testing.assert_allclose(cells, expected.reshape(12, 2, 32, 2).mean(axis=(1, 3)), rtol=1e-6, atol=1e-6)

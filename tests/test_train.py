@@ -14,6 +14,7 @@ from retinad.models.session import open_session
 torch = pytest.importorskip("torch", reason="training needs torch: pip install '.[train]'")
 
 from retinad.models.training import export, loop, losses, networks  # noqa: E402
+from retinad.models.training.examples import Scenes, batches  # noqa: E402
 from retinad.models.training.muon import orthogonalise  # noqa: E402
 
 
@@ -40,6 +41,13 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch):
     assert not same_weights(whole, stopped)
     with pytest.raises(UsageError, match="other options"):
         loop.Training(loop.Plan(steps=4, learning_rate=0.002, caution=5, seed=1), tmp_path / "stopped")
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step():
+    scenes = Scenes(0.5, None, "local", seed=0)
+    *earlier, whole = batches(scenes, range(500), 1, "cpu", processes=0)  # the pool has been renewed by then
+    assert torch.equal(whole, next(batches(scenes, range(499, 500), 1, "cpu", processes=1)))
+    assert not any(torch.equal(whole, batch) for batch in earlier[:100])
 
 
 def test_training_lowers_the_loss(tmp_path):
@@ -69,6 +77,7 @@ def test_the_command_tunes_the_shipped_model_for_a_rig(tmp_path):
         (["--wavelength-nm", 0.79, "--pupil-mm", 6, "--pixel-um", 1], "units"),
         (["--recipe", "mine"], "recipe"),
         (["--steps", 0], "steps"),
+        (["--device", "gpu"], "use cpu, or cuda"),
         (["--start-from", "fei2017"], "another network"),
         (["-o", "model.pt"], "ends in .onnx"),
     ],

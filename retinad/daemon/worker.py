@@ -85,7 +85,9 @@ class Worker:
         self._pipe, self._working_on, self._threads = pipe, working_on, threads
         self._processors: dict[str, tuple[Processor[Any], Recipe]] = {}  # with the recipe that each follows
         self._scans: dict[Path, ScanCache] = {}
-        self._lanes: dict[str, Lane[Restored]] = defaultdict(lambda: Lane(threads, self._perform, self._store))  # by route
+        self._lanes: dict[str, Lane[Restored]] = defaultdict(
+            lambda: Lane(threads, self._perform, self._store)
+        )  # by route
         self._feed: RestoredFeed | None = None
         self._lock, self._sending = threading.Lock(), threading.Lock()
 

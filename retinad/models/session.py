@@ -9,16 +9,13 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
 
-from retinad.errors import UsageError
-from retinad.settings import unknown
+from retinad.errors import NO_CUDA, UsageError
+from retinad.settings import Device, unknown
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; this machine holds patient data
 
 import onnxruntime
-
-Device = Literal["auto", "cpu", "cuda"]
 
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.onnx")}
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -100,7 +97,5 @@ def _open(files: tuple[Path, ...], versions: object, device: Device) -> Session:
     except Exception as error:
         raise UsageError(f"model {files[0]} is not an ONNX file that can be run: {runtime_complaint(error)}") from None
     if device == "cuda":
-        raise UsageError(
-            "device 'cuda' is not available: it needs an NVIDIA GPU, its driver, and the libraries of retinad[gpu]"
-        )
+        raise UsageError(NO_CUDA)
     return Session(runtime, "cpu", sha256)

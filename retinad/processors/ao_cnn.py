@@ -13,10 +13,10 @@ from pydantic import field_validator
 from retinad.errors import RetinadError
 from retinad.models.network import Margin, Multiple, Normalisation, TiledNetwork, Usage
 from retinad.models.normalise import Mask, local_mean, measure_levels
-from retinad.models.session import Device, open_session
+from retinad.models.session import open_session
 from retinad.processors.base import Image, Processor
 from retinad.quality.spectrum import sharpness
-from retinad.settings import Settings
+from retinad.settings import Device, Settings
 
 _BLANK_RUN = 17  # this many black pixels in a line are a border, and not a dark spot
 

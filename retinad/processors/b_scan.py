@@ -13,7 +13,15 @@ from retinad.memory import recycled
 from retinad.processors.backend import CPU, Backend
 from retinad.processors.base import Image
 from retinad.processors.noise import Noise, estimate_noise, measure_correlation
-from retinad.processors.registration import OUTSIDE, STRIP, Landmarks, find_landmarks, register, similarity, subtract_aligned
+from retinad.processors.registration import (
+    OUTSIDE,
+    STRIP,
+    Landmarks,
+    find_landmarks,
+    register,
+    similarity,
+    subtract_aligned,
+)
 from retinad.processors.vectors import kernel, load, local, store, where_less, zeros
 
 MARGIN = (8, 16)  # mirrored rows and columns on each side, at the least

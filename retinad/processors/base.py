@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from retinad.settings import Settings
 
 Image = NDArray[np.float32]
-Device = Literal["auto", "cpu", "cuda"]
 Prepared = TypeVar("Prepared")
 
 

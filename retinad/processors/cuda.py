@@ -7,7 +7,7 @@ kernel and its arguments. `fetch` then launches all that was noted as one CUDA g
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cupy
 import cupyx
@@ -51,7 +51,7 @@ class _Stream:
         self.launches: list[_Launch] = []
         self.words, self.tables = bytearray(), bytearray()
         self.table_words: list[int] = []  # those that hold a place in `tables`, and will hold its address
-        self.in_use: list[object] = []
+        self.in_use: list[object] = []  # keeps the arrays alive until their kernels have run
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Any:
         with self.queue:  # CuPy reuses freed memory only on the same stream
@@ -83,7 +83,8 @@ class _Stream:
         """Lay the words and then the tables in pinned memory, and say where they must go."""
         length = len(self.words) + len(self.tables)
         shape = -(-length // _PAGE), _PAGE // 4
-        staged, target = self.pinned("arguments", shape), self.scratch("arguments", shape).data.ptr
+        staged, on_device = self.pinned("arguments", shape), cast(Any, self.scratch("arguments", shape))
+        target = on_device.data.ptr
         memory = staged.data.cast("B")
         memory[:length] = self.words + self.tables
         words = memory.cast("q")
@@ -104,12 +105,14 @@ class Cuda(Backend):
         sent = stream.empty(image.shape, image.dtype)
         stream.copy(_Copy(sent.data.ptr, image.ctypes.data, image.nbytes))
         stream.queue.synchronize()
-        return sent  # type: ignore[no-any-return]
+        return cast(Image, sent)
 
     def run(
         self, kernel: Callable[..., None], rows: range, columns: range, *arguments: Any, apart: tuple[int, int] = (1, 1)
     ) -> None:
-        stream, values, kinds = self._streams.get(), [], []
+        stream = self._streams.get()
+        values: list[Any] = []
+        kinds: list[tuple[Any, int]] = []
         for argument in arguments:
             if isinstance(argument, cupy.ndarray):
                 values += argument.data.ptr, *argument.shape
@@ -132,7 +135,8 @@ class Cuda(Backend):
         try:
             fetched = [stream.pinned(str(place), image.shape) for place, image in enumerate(images)]
             downloads = tuple(
-                _Copy(copy.ctypes.data, image.data.ptr, copy.nbytes) for copy, image in zip(fetched, images, strict=True)
+                _Copy(copy.ctypes.data, image.data.ptr, copy.nbytes)
+                for copy, image in zip(fetched, images, strict=True)
             )
             stream.graph(stream.stage_arguments(), tuple(stream.launches), downloads).launch(stream.queue)
             stream.queue.synchronize()

@@ -6,7 +6,7 @@ import numpy as np
 
 from retinad.processors.backend import CPU, Backend, Span, places
 from retinad.processors.base import Image
-from retinad.processors.vectors import add_pairs, fma, kernel, load, store, zeros
+from retinad.processors.vectors import Integer, add_pairs, fma, kernel, load, store, zeros
 
 _LANES = 64
 
@@ -74,7 +74,7 @@ def _weigh_row(source: Image, top: int, down: int, taps: Image, out: Image, row:
 
 
 @kernel
-def _weigh_pixels(rows: Span, columns: Span, source: Image, down: int, taps: Image, out: Image) -> None:
+def _weigh_pixels(rows: Span, columns: Span, source: Image, down: Integer, taps: Image, out: Image) -> None:
     """The same sums one by one: for a GPU, and for images that are narrower than a vector."""
     for row in range(*rows):
         for column in range(*columns):

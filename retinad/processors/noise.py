@@ -9,7 +9,7 @@ import numpy as np
 from retinad.processors.backend import CPU
 from retinad.processors.base import Image
 from retinad.processors.filters import average_cells
-from retinad.processors.vectors import fma, kernel, load, total, zeros
+from retinad.processors.vectors import Integer, fma, kernel, load, total, zeros
 
 _ROWS = 4  # of a tile, which is 16 columns wide
 _LAG = np.int64(2)  # far enough apart for the noise of two pixels to be nearly independent
@@ -98,14 +98,14 @@ def _measure_scales(image: Image, cells: Image, blocks: Image) -> tuple[float, f
 
 
 @kernel
-def _quiet_variance(image: Image, lag: int) -> float:
+def _quiet_variance(image: Image, lag: Integer) -> float:
     """0 if there are too few tiles to tell."""
     variance = _measure_tiles(image, lag, _WHOLE)[1]
     return _quantile(variance, _QUIET) if len(variance) >= _MIN_TILES // 2 else 0.0
 
 
 @kernel
-def _measure_tiles(image: Image, lag: int, share: Image) -> tuple[Image, Image, int]:
+def _measure_tiles(image: Image, lag: Integer, share: Image) -> tuple[Image, Image, int]:
     """The brightness and the variance of each tile that is not blank, and the number that are.
 
     The variance is that of a first difference down of second differences across, which layers barely reach.

@@ -1,7 +1,7 @@
 """Compile a kernel for NVIDIA GPUs, from the same source as for the CPU.
 
-Numba turns the kernel into LLVM's language, and the LLVM that comes with it turns that into PTX, which the driver loads.
-This needs neither a GPU nor a CUDA toolkit. The kernel must allocate nothing and call no library.
+Numba turns the kernel into LLVM's language, and the LLVM that comes with it turns that into PTX, which the driver
+loads. This needs neither a GPU nor a CUDA toolkit. The kernel must allocate nothing and call no library.
 """
 
 import inspect
@@ -31,9 +31,9 @@ _COUNTING = re.compile(r"^ +(?:tail )?call void @NRT_(?:in|de)cref\(.*$", re.MUL
 def ptx_of(kernel: Any, kinds: tuple[Any, ...]) -> str:
     """The program whose function ENTRY runs a kernel in one thread for each place. It is kept beside numba's cache.
 
-    `kinds` are the numba types of the arguments after the spans. ENTRY takes the start, step and length of the rows, the
-    same of the columns, and the address of those arguments. They lie there in words of 8 bytes: an integer as int64, a
-    float as float64, and an array as its address followed by its shape.
+    `kinds` are the numba types of the arguments after the spans. ENTRY takes the start, step and length of the rows,
+    the same of the columns, and the address of those arguments. They lie there in words of 8 bytes: an integer as
+    int64, a float as float64, and an array as its address followed by its shape.
     """
     sources = b"".join(Path(file).read_bytes() for file in (__file__, inspect.getfile(kernel.py_func)))
     version = zlib.crc32(sources + f"{kinds}{numba.__version__}".encode())
@@ -52,8 +52,8 @@ def ptx_of(kernel: Any, kinds: tuple[Any, ...]) -> str:
 
 def _compile(kernel: Any, kinds: tuple[Any, ...]) -> str:
     signature = (_SPAN, _SPAN, *kinds)
-    bare = numba.njit(signature, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, boundscheck=False)
-    compiled = bare(kernel.py_func)
+    options: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = numba.njit(signature, **options)(kernel.py_func)
     module = llvm.parse_assembly(_COUNTING.sub("", compiled.inspect_llvm(signature)))
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from retinad.processors.backend import CPU, Backend, Span
 from retinad.processors.base import Image
 from retinad.processors.filters import average_cells, convolve_rows, gaussian
-from retinad.processors.vectors import brief_kernel, fma, kernel, load, store, total, where_less, zeros
+from retinad.processors.vectors import Integer, brief_kernel, fma, kernel, load, store, total, where_less, zeros
 
 Floats = NDArray[np.float64]
 
@@ -116,7 +116,7 @@ def _band_pass(profiles: Image) -> Image:
 
 
 @kernel
-def _layers(image: Image, lateral: int) -> Image:
+def _layers(image: Image, lateral: Integer) -> Image:
     profiles = np.empty((image.shape[1] // STRIP, image.shape[0]), np.float32)
     for row in range(len(image)):
         for strip in range(len(profiles)):

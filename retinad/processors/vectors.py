@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Integer = int | np.int64  # for each plain constant that a kernel passes, numba compiles the callee anew
 
 PATCH = 8  # the side of the square that `load_patch` reads into one vector
 _VERSION = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("vectors.py", "filters.py")))

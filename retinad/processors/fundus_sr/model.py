@@ -68,7 +68,10 @@ def _resample(image: Image, to_image: NDArray[np.float64], samples: Image, trans
             across = min(max(to_image[0, 0] * column + to_image[0, 1] * row + to_image[0, 2], 0.0), last_column)
             down = min(max(to_image[1, 0] * column + to_image[1, 1] * row + to_image[1, 2], 0.0), last_row)
             top, left = int(down), int(across)
-            downs, (first, second, third, fourth) = cubic_weights(np.float32(down - top)), cubic_weights(np.float32(across - left))
+            downs, (first, second, third, fourth) = (
+                cubic_weights(np.float32(down - top)),
+                cubic_weights(np.float32(across - left)),
+            )
             at = np.uint32(max(left - 1, 0)), np.uint32(left)
             then = np.uint32(min(left + 1, last_column)), np.uint32(min(left + 2, last_column))
             total = np.float32(0)

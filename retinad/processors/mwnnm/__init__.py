@@ -10,12 +10,12 @@ from pydantic import Field, field_validator
 from retinad.errors import UsageError
 from retinad.memory import recycled
 from retinad.processors.b_scan import Frame, prepare_frame
-from retinad.processors.backend import CPU, Backend
-from retinad.processors.base import Device, Image, Processor
+from retinad.processors.base import Image, Processor
 from retinad.processors.filters import enlarge
 from retinad.processors.mwnnm import fast, intensity, thesis
+from retinad.processors.mwnnm.device import choose_backend, try_out
 from retinad.processors.planes import fill_missing
-from retinad.settings import Settings
+from retinad.settings import Device, Settings
 
 Factor = Annotated[int, Field(ge=1, le=8)]
 
@@ -48,11 +48,10 @@ class Mwnnm(Processor[Prepared]):
     def __init__(self, settings: MwnnmSettings) -> None:
         super().__init__(settings)
         self.neighbours, self.upsample = settings.neighbours, settings.upsample
-        self.backend = CPU
-        if settings.device == "cuda":
-            if settings.preset == "thesis":
-                raise UsageError("preset 'thesis' runs only on the CPU, so device cannot be 'cuda'")
-            self.backend, self.device = _open_gpu(), "cuda"
+        if (settings.preset, settings.device) == ("thesis", "cuda"):
+            raise UsageError("preset 'thesis' runs only on the CPU, so device cannot be 'cuda'")
+        self.backend = choose_backend("cpu" if settings.preset == "thesis" else settings.device)
+        self.device = self.backend.device
 
     def prepare(self, frame: NDArray[Any]) -> Prepared:
         values, logarithm, level = fill_missing(frame), None, self.settings.noise_level
@@ -90,16 +89,4 @@ class Mwnnm(Processor[Prepared]):
         return {"noise_level": level * prepared.logarithm.typical if prepared.logarithm else level}
 
     def warm_up(self) -> None:
-        """Kernels see only float32, and a frame with itself as its neighbour reaches them all."""
-        _try_out(self.backend)
-
-
-def _try_out(backend: Backend) -> Image:
-    frame = prepare_frame(np.random.default_rng(0).random((64, 128)), None).sent_to(backend)
-    return fast.restore(frame, [frame], backend)
-
-
-def _open_gpu() -> Backend:
-    from retinad.processors.cuda import Cuda
-
-    return Cuda()
+        try_out(self.backend)

@@ -44,7 +44,9 @@ def _find_residual(rows: Span, columns: Span, raw: Image, estimate: Image, resid
     for row in range(*rows):
         for line in range(2 * row, 2 * row + 2):
             for column in range(*columns):
-                store(residual, line, 2 * column, load(raw, line, 2 * column, 16) - load(estimate, line, 2 * column, 16))
+                store(
+                    residual, line, 2 * column, load(raw, line, 2 * column, 16) - load(estimate, line, 2 * column, 16)
+                )
         average_cells((row, row + 1, 1), columns, residual, cells)
 
 
