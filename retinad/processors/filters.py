@@ -1,5 +1,6 @@
 """Single-threaded filters for float32 images."""
 
+import inspect
 from functools import cache, lru_cache
 
 import numpy as np
@@ -126,4 +127,4 @@ def cubic_weights(fraction: np.float32) -> tuple[np.float32, np.float32, np.floa
 
 @cache
 def _cubic(fraction: float) -> Image:
-    return np.array([0, *cubic_weights(np.float32(fraction))], np.float32)
+    return np.array([0, *inspect.unwrap(cubic_weights)(np.float32(fraction))], np.float32)  # not worth compiling
