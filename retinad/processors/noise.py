@@ -100,7 +100,7 @@ def _measure_scales(image: Image, cells: Image, blocks: Image) -> tuple[float, f
 @kernel
 def _quiet_variance(image: Image, lag: Integer) -> float:
     """0 if there are too few tiles to tell."""
-    variance = _measure_tiles(image, lag, _WHOLE)[1]
+    variance = _measure_tiles(image, lag, _WHOLE.copy())[1]
     return _quantile(variance, _QUIET) if len(variance) >= _MIN_TILES // 2 else 0.0
 
 

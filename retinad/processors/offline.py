@@ -46,8 +46,8 @@ def restore(
     rows, columns = np.multiply(stack.shape[-2:], restorer.upsample)
     restored = np.empty((1 if restorer.whole_scan else len(stack), *stack.shape[1:-2], rows, columns), np.float32)
     indices = range(len(stack))
-    for index, image in restore_each(restorer, stack.__getitem__, indices, indices, threads):
-        restored[index] = image
+    for _ in restore_each(restorer, stack.__getitem__, indices, indices, threads, restored.__setitem__):
+        pass
     order = stack_order(axes)
     leading = [1 if restorer.whole_scan and axes[axis] in FRAME_AXES else array.shape[axis] for axis in order[:-2]]
     return restored.reshape(*leading, rows, columns).transpose(np.argsort(order))

@@ -59,22 +59,30 @@ def restore_each(
     present: Collection[int],
     wanted: Iterable[int],
     threads: int | None = None,
+    keep: Callable[[int, Image], None] = lambda index, image: None,
 ) -> Iterator[tuple[int, Image]]:
-    """Yield the `wanted` frames restored, in rising order. Frames are read in order, once, on the caller's thread."""
+    """Yield the `wanted` frames restored, in rising order. Frames are read in order, once, on the caller's thread.
+
+    `keep` gets each result first, on the thread that made it.
+    """
     threads = thread_count(threads)
     if processor.whole_scan:
         check_whole_scan(len(present))
         if any(True for _ in wanted):
-            yield 0, restore_window(processor, [prepare_frame(processor, read(index)) for index in present])
+            image = restore_window(processor, [prepare_frame(processor, read(index)) for index in present])
+            keep(0, image)
+            yield 0, image
         return
     prepared: dict[int, Future[Channels]] = {}
     running: deque[tuple[int, Future[Image]]] = deque()
 
-    def restore(window: list[Future[Channels] | None]) -> Image:
-        return restore_window(processor, [frame.result() if frame else None for frame in window])
+    def restore(index: int, window: list[Future[Channels] | None]) -> Image:
+        image = restore_window(processor, [frame.result() if frame else None for frame in window])
+        keep(index, image)
+        return image
 
     def submit(index: int, window: list[Future[Channels] | None]) -> None:
-        running.append((index, pool.submit(restore, window)))
+        running.append((index, pool.submit(restore, index, window)))
 
     # A window is submitted a few steps after its frames, so that no thread waits for another's preparation.
     queued: deque[tuple[int, list[Future[Channels] | None]]] = deque()
