@@ -12,6 +12,7 @@ import kills
 import numpy as np
 import psutil
 import pytest
+import zarr
 import zmq
 from support import Sender, cli, frames
 
@@ -19,6 +20,8 @@ import retinad
 from retinad import limits
 from retinad.daemon.local import free_ports
 from retinad.errors import DeliveryError
+from retinad.io.geometry import Geometry
+from retinad.io.omezarr import OmeImage
 
 SLOW = 'processor = "toy"\ndelay_s = 0.2\n'
 
@@ -114,6 +117,15 @@ def test_a_fatal_frame_is_marked_and_the_rest_are_restored(make_daemon, death):
     assert daemon.metric("worker_restarts_total") == daemon.metric("frames_failed_total") == 0
 
 
+def test_a_message_may_hold_more_frames_than_files_can_be_open(make_daemon):
+    daemon = make_daemon().start()
+    psutil.Process(daemon.process.pid).rlimit(psutil.RLIMIT_NOFILE, (256, 256))
+    stack = frames(600)
+    with Sender(daemon.address) as sender:
+        assert sender.ask(stack, scan="eye", count=600)["ok"]
+    np.testing.assert_array_equal(daemon.finished()[0].restored[:], retinad.restore(stack, "toy"))
+
+
 def test_a_killed_worker_is_replaced_and_no_frame_is_blamed(make_daemon):
     daemon = make_daemon(oct=SLOW).start()
     publish(daemon, frames(10))
@@ -155,6 +167,20 @@ def test_a_full_disk_pauses_restoration_then_refuses_then_resumes(small_disk, ma
     for scan in daemon.finished(count=3, frames=38):
         np.testing.assert_array_equal(scan.restored[:], retinad.restore(stack[: len(scan.raw)], "toy"))
     daemon.wait_for(lambda: daemon.get("/healthz") == (200, "ok\n"))
+
+
+@pytest.mark.parametrize("disk", ["tmp_path", "small_disk"])
+def test_large_frames_are_written_whole_or_not_at_all(disk, request):
+    """They go past the page cache, in whole blocks."""
+    folder = request.getfixturevalue(disk)
+    image = OmeImage.create(folder / "result.ome.zarr", Geometry((511, 513), np.dtype("f4"), False), {})
+    stack = frames(24, shape=(511, 513), dtype=np.float32)
+    image.write(dict(enumerate(stack[:3])))
+    if disk == "small_disk":
+        with pytest.raises(OSError, match="No space"):
+            image.write(dict(enumerate(stack[3:], 3)))
+    assert len(list((image.path / "0").iterdir())) == 4
+    np.testing.assert_array_equal(zarr.open_array(image.path / "0", mode="r")[:], stack[:3])
 
 
 def survives(daemon, harm, repair, cause):

@@ -1,4 +1,5 @@
 import time
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,7 +45,7 @@ def demo(
                 replay(publisher, acquired, f"demo-{modality}", modality, rate=0, repeat=1)
             recorded = time.perf_counter() - started
             folder = list(scan_folders(daemon.output))[-1]
-            daemon.wait_for(lambda: (result := open_scan(folder).restored) and result.complete, "a result")  # noqa: B023
+            daemon.wait_for(partial(_is_restored, folder), "a result", timeout=60 + frames)
             restored, scans[name] = time.perf_counter() - started, open_scan(folder)
             print(
                 f"{name}: {frames} frames of {'x'.join(map(str, rig.geometry.shape))}, recorded at"
@@ -54,6 +55,13 @@ def demo(
     picture = output / "before-after.png"
     _draw(scans, picture)
     print(f"Before and after:\n  {picture.resolve()}")
+
+
+def _is_restored(folder: Path) -> bool:
+    from retinad.io.scan import open_scan
+
+    result = open_scan(folder).restored
+    return result is not None and result.complete
 
 
 def _draw(scans: dict[str, "Scan"], path: Path) -> None:

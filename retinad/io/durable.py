@@ -23,7 +23,8 @@ RENAME_PATIENCE_S = 2.0
 
 _BLOCK, _HUGE_PAGE = 2**12, 2**21
 _DIRECT_SIZES = range(2**19, 2**24)
-_WRITERS, _UNHURRIED_FILES_A_THREAD = 8, 20
+_WRITERS = 8
+_MOST_OPEN = 20  # files, in each of them
 _sync = getattr(os, "fdatasync", os.fsync)
 _writers = ThreadPoolExecutor(_WRITERS, "write")  # syncs that wait together share one flush of the disk
 
@@ -118,8 +119,8 @@ def write_files(
     """
     staged = {partial_path(folder / name): folder / name for name in files}
     drafts = list(zip(staged, files.values(), strict=True))
-    threads = min(len(drafts), _WRITERS) if read_soon else math.ceil(len(drafts) / _UNHURRIED_FILES_A_THREAD)
-    jobs: list[Callable[[], None]] = [partial(_write, drafts[first::threads], read_soon) for first in range(threads)]
+    parts = max(math.ceil(len(drafts) / _MOST_OPEN), min(len(drafts), _WRITERS) if read_soon else 0)
+    jobs: list[Callable[[], None]] = [partial(_write, drafts[first::parts], read_soon) for first in range(parts)]
     if meanwhile:
         jobs.append(meanwhile)
     others = [_writers.submit(job) for job in jobs[:-1]]

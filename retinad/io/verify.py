@@ -24,7 +24,8 @@ def find_faults(folder: Path) -> Iterator[str]:
 
 def _faults(name: str, frames: StoredFrames) -> Iterator[str]:
     if not frames.complete and not frames.metadata.get("superseded"):
-        yield f"{name}: unfinished, with {len(frames.present)} frames, the last of them frame {frames.present.stop - 1}"
+        last = f", the last of them frame {frames.present.stop - 1}" if frames.present else ""
+        yield f"{name}: unfinished, with {len(frames.present)} frames{last}"
     if frames.complete or name == "raw":
         known = Indices.from_ranges(frames.metadata["missing"])
         length = len(frames)  # a scan may have grown since it was reprocessed

@@ -68,7 +68,7 @@ function showState(text, mood, problems) {
 // A stored scan, in the form in which the status gives a live one.
 function asLive(scan, chosen) {
   const result = scan.results.find(({ name, shown }) => (chosen ? name === chosen : shown));
-  const middle = Math.floor(scan.shape[0] / 2);
+  const middle = Math.floor((result?.restored || scan.shape[0]) / 2); // a whole scan may have one restored frame
   return { ...scan, is_restored: Boolean(result), result: result?.name, restored: result?.restored, newest_raw: middle, length: scan.shape[0] };
 }
 
