@@ -77,6 +77,20 @@ def test_the_order_of_a_gpus_threads_changes_no_pixel(cupy, frames, settings):
     assert_cuda_agrees_with_the_cpu_and_with_itself(frames, settings)
 
 
+def test_what_a_thread_keeps_from_other_scans_changes_no_pixel(cupy):
+    """It keeps only so many graphs, and its scratch arrays move as they grow."""
+    gpu, cpu = (load_processor("mwnnm", {"device": name}) for name in ("cuda", "cpu"))
+    rng = np.random.default_rng(0)
+    for rows, columns, count in rng.integers(1, [40, 60, 6], (14, 3)).tolist() * 2:
+        frames = np.sin(np.arange(rows))[:, None] + rng.random((count, rows, columns))
+        window = [*frames, None, None, None, None][:5]
+        window[0], window[2] = window[2], window[0]
+        restored, expected = (
+            each.restore([None if frame is None else each.prepare(frame) for frame in window]) for each in (gpu, cpu)
+        )
+        np.testing.assert_allclose(restored, expected, atol=1e-5)
+
+
 def test_every_kernel_compiles_for_a_gpu_and_needs_no_library(cupy):
     load_processor("mwnnm", {"device": "cuda"})
     checked = list(cupy.programs)

@@ -31,7 +31,9 @@ ReadAssignments = Annotated[
         " for .mat, variable=NAME. May be repeated.",
     ),
 ]
-Threads = Annotated[int | None, typer.Option(min=1, help="Frames to restore at once. [default: the cores, up to 12]")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, help="Frames to restore at once. [default: the cores, up to 12; 6 with a GPU]")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 ScanPaths = Annotated[
     list[Path] | None,

@@ -19,21 +19,22 @@ class Lane(Generic[Result]):
     def __init__(
         self, threads: int, perform: Callable[[Task], Result | None], store: Callable[[list[Result]], None]
     ) -> None:
+        self.threads = threads
         self._tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self._seconds_a_task = 0.0  # with all threads at work
         for _ in range(threads):
-            threading.Thread(target=self._perform_each, args=(perform, threads), daemon=True).start()
+            threading.Thread(target=self._perform_each, args=(perform,), daemon=True).start()
         threading.Thread(target=self._store_each, args=(store,), daemon=True).start()
 
     def submit(self, task: Task) -> None:
         self._tasks.put(task)
 
-    def _perform_each(self, perform: Callable[[Task], Result | None], threads: int) -> None:
+    def _perform_each(self, perform: Callable[[Task], Result | None]) -> None:
         while True:
             task, started = self._tasks.get(), time.monotonic()
             if (result := perform(task)) is not None:
-                self._seconds_a_task = (time.monotonic() - started) / threads
+                self._seconds_a_task = (time.monotonic() - started) / self.threads
                 self._results.put(result)
 
     def _store_each(self, store: Callable[[list[Result]], None]) -> None:

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 import time
-from collections import defaultdict
 from ctypes import c_longlong
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -35,7 +34,7 @@ def main(pipe: Connection, config: Config, working_on: c_longlong) -> None:
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    worker = Worker(pipe, working_on, thread_count(config.restore.threads))
+    worker = Worker(pipe, working_on, config.restore.threads)
     threading.Thread(target=worker.start, args=(config,)).start()
     try:
         while True:
@@ -81,13 +80,11 @@ class Restored(NamedTuple):
 
 
 class Worker:
-    def __init__(self, pipe: Connection, working_on: c_longlong, threads: int) -> None:
+    def __init__(self, pipe: Connection, working_on: c_longlong, threads: int | None) -> None:
         self._pipe, self._working_on, self._threads = pipe, working_on, threads
         self._processors: dict[str, tuple[Processor[Any], Recipe]] = {}  # with the recipe that each follows
         self._scans: dict[Path, ScanCache] = {}
-        self._lanes: dict[str, Lane[Restored]] = defaultdict(
-            lambda: Lane(threads, self._perform, self._store)
-        )  # by route
+        self._lanes: dict[str, Lane[Restored]] = {}  # by route
         self._feed: RestoredFeed | None = None
         self._lock, self._sending = threading.Lock(), threading.Lock()
 
@@ -123,7 +120,10 @@ class Worker:
             self._scans.pop(result, None)
 
     def submit(self, task: Task) -> None:
-        self._lanes[task.header["modality"]].submit(task)
+        route = task.header["modality"]
+        if route not in self._lanes:
+            self._lanes[route] = Lane(thread_count(self._threads, task.recipe.device), self._perform, self._store)
+        self._lanes[route].submit(task)
 
     def _perform(self, task: Task) -> Restored | None:
         try:
@@ -187,7 +187,7 @@ class Worker:
             scan = self._scans.pop(task.result) if task.result in self._scans else ScanCache(task.result)
             self._scans[task.result] = scan
             scan.running.add(task.index)
-            reach = task.recipe.neighbours + self._threads - 1
+            reach = task.recipe.neighbours + self._lanes[task.header["modality"]].threads - 1
             scan.prepared = {index: frame for index, frame in scan.prepared.items() if abs(index - task.index) <= reach}
             for result in list(self._scans)[:-SCANS_CACHED]:
                 if not self._scans[result].running:

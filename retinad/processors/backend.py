@@ -5,12 +5,13 @@ all places in one call. A GPU (cuda.py) runs the same kernel in one thread for e
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from retinad.memory import PerThread, Scratch
 from retinad.processors.base import Image
 
 Span = tuple[int, int, int]  # the arguments of a range
+Result = TypeVar("Result")
 
 
 class Backend:
@@ -39,6 +40,17 @@ class Backend:
         Images are in this backend's memory. Small tables that are only read may be in the host's.
         """
         kernel((rows.start, rows.stop, rows.step), (columns.start, columns.stop, columns.step), *arguments)
+
+    def routine(self, steps: Callable[..., Result], *images: Image) -> Result:
+        """Call `steps` with scratch images and this backend. Given the same ones, it must run the same kernels.
+
+        A GPU then calls it only once.
+        """
+        return steps(*images, self)
+
+    def for_routines(self, image: Image) -> Image:
+        """An image that was sent, as one that can be given to `routine`."""
+        return image
 
 
 CPU = Backend()

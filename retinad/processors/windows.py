@@ -14,13 +14,13 @@ from retinad.errors import InputError, UsageError
 from retinad.processors.base import Image, Processor
 
 Channels = list[Any]  # one prepared plane for each channel of a frame
-MOST_DEFAULT_THREADS = 12  # each thread holds a window in memory
+MOST_DEFAULT_THREADS = {"cpu": 12, "cuda": 6}  # more would only hold memory and wait for the GIL
 
 
-def thread_count(threads: int | None) -> int:
+def thread_count(threads: int | None, device: str = "cpu") -> int:
     if threads is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return min(cores, MOST_DEFAULT_THREADS)
+        return min(cores, MOST_DEFAULT_THREADS[device])
     if threads < 1:
         raise UsageError(f"threads must be at least 1, not {threads}")
     return threads
@@ -65,7 +65,7 @@ def restore_each(
 
     `keep` gets each result first, on the thread that made it.
     """
-    threads = thread_count(threads)
+    threads = thread_count(threads, processor.device)
     if processor.whole_scan:
         check_whole_scan(len(present))
         if any(True for _ in wanted):

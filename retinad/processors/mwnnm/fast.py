@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retinad.processors.b_scan import Frame
+from retinad.processors.b_scan import Frame, aligned_differences
 from retinad.processors.backend import Backend, Span, places
 from retinad.processors.base import Image
 from retinad.processors.filters import blur, halve
@@ -21,18 +21,27 @@ _LANE = np.arange(8, dtype=np.float32)[None]
 
 def restore(target: Frame, neighbours: Sequence[Frame], backend: Backend) -> Image:
     """The estimate of `target.pixels`, in the host's scratch memory. The frames have been sent to the backend."""
-    brightness = blur(halve(target.pixels, "cells", backend), (1, 2), "brightness", backend)
+    raw = backend.for_routines(target.pixels)
+    brightness = backend.routine(_brightness, raw)
     variance = _noise_map(target, target.noise, brightness, "variance", backend)
-
-    fused = fuse(target, neighbours, variance, backend)
+    fused = backend.routine(fuse, raw, *aligned_differences(target, neighbours, backend), variance)
     # Measured anew, because averaging does not lower the speckle that B-scans of the same place share.
     noise = estimate_noise(*backend.fetch(fused.image, fused.noise_share))
     left = _noise_map(target, noise, brightness, "variance left", backend)
-    backend.run(_take_share, *places(left, 8), left, fused.noise_share, variance)
+    return backend.fetch(backend.routine(_denoise_and_give_back, raw, *fused, left, variance))[0]
 
-    estimate = denoise(fused.image, left, backend)
-    give_back(target.pixels, estimate, variance, fused.dissent, backend)
-    return backend.fetch(estimate)[0]
+
+def _brightness(raw: Image, backend: Backend) -> Image:
+    return blur(halve(raw, "cells", backend), (1, 2), "brightness", backend)
+
+
+def _denoise_and_give_back(
+    raw: Image, mean: Image, noise_share: Image, dissent: Image, left: Image, variance: Image, backend: Backend
+) -> Image:
+    backend.run(_take_share, *places(left, 8), left, noise_share, variance)
+    estimate = denoise(mean, left, backend)
+    give_back(raw, estimate, variance, dissent, backend)
+    return estimate
 
 
 def _noise_map(target: Frame, noise: Noise, brightness: Image, name: str, backend: Backend) -> Image:

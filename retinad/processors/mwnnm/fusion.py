@@ -1,11 +1,9 @@
 """Average a B-scan with its registered neighbours, where they show the same thing (equations 5.6 and 5.7)."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from retinad.processors.b_scan import Frame, aligned_differences
 from retinad.processors.backend import Backend, Span, places
 from retinad.processors.base import Image
 from retinad.processors.mwnnm.structure import UNKNOWN, Probe, Window, find_structure
@@ -29,17 +27,16 @@ class Fusion(NamedTuple):
     dissent: Image  # from 0 to 1, how surely every neighbour that was seen there differs
 
 
-def fuse(target: Frame, neighbours: Sequence[Frame], variance: Image, backend: Backend) -> Fusion:
-    """`variance` is that of the target's noise, for each cell."""
-    differences, cells = aligned_differences(target, neighbours, backend)
+def fuse(target: Image, differences: Image, cells: Image, variance: Image, backend: Backend) -> Fusion:
+    """`differences` and `cells` are from `aligned_differences`. `variance` is that of the target's noise, by cell."""
     found = find_structure(cells, variance, _PROBE, backend)
     fusion = Fusion(
-        backend.scratch("fused", target.pixels.shape),
+        backend.scratch("fused", target.shape),
         backend.scratch("noise share", variance.shape),
         backend.scratch("dissent", variance.shape),
     )
     witness = min(len(found) // len(variance) / 4, 1) ** 0.2  # fewer neighbours all differ by chance more often
-    backend.run(_average, *places(variance, 8), target.pixels, differences, found, np.float32(witness), *fusion)
+    backend.run(_average, *places(variance, 8), target, differences, found, np.float32(witness), *fusion)
     return fusion
 
 
