@@ -30,17 +30,17 @@ def looped(frames, count):
     return np.asarray(frames)[np.resize(order, count)]
 
 
-def b_scans(count, shape=(450, 900)):
+def b_scans(count, shape=(450, 900), real=True):
     """Real B-scans at their own size, if RETINAD_DATA is set, and otherwise simulated ones."""
-    if DATA and shape == (450, 900):
+    if real and DATA and shape == (450, 900):
         subjects = sorted((DATA / "oct-duke2013").iterdir())
         fives = [[tifffile.imread(subject / f"{name}.tif") for name in (1, 2, "test", 3, 4)] for subject in subjects]
         return np.concatenate([looped(five, -(-count // len(fives))) for five in fives])[:count]
     return looped(list(oct_volume(min(count, 24), *shape)), count)
 
 
-def ao_frames(count, shape=(512, 512)):
-    real = DATA and shape == (512, 512)
+def ao_frames(count, shape=(512, 512), real=True):
+    real = real and DATA and shape == (512, 512)
     return looped(tifffile.imread(DATA / "ao-raw-frames.tif") if real else list(ao_video(min(count, 6), *shape)), count)
 
 

@@ -113,10 +113,11 @@ def interfaces():
 
 
 def sizes():
+    """All frames are simulated, because the time that `mwnnm` takes also depends on how much of a B-scan is retina."""
     rows = [("Processor", "Frame", "uint8", "uint16", "float32", "ns a pixel", "2 threads over 1")]
-    for processor, shapes in (("mwnnm", B_SCANS), ("ao-cnn", AO_FRAMES)):
+    for processor, shapes, pixels in (("mwnnm", B_SCANS, 5e7), ("ao-cnn", AO_FRAMES, 1e7)):
         for shape in shapes:
-            frames = FRAMES[processor](int(np.clip(3e7 // math.prod(shape), 20, 400)), shape)
+            frames = FRAMES[processor](max(int(pixels / math.prod(shape)), 8), shape, real=False)
             kinds = np.uint8(frames / frames.max() * 255), np.uint16(frames), np.float32(frames)
             rates = [library_rate(processor, kind, 3, threads=2) for kind in kinds]
             speed_up = rates[0] / library_rate(processor, kinds[0], 3, threads=1)
