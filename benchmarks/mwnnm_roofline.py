@@ -31,13 +31,13 @@ ARITHMETIC = re.compile(r"\sv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+)[ps][sd]\s.*
 
 def profile(clock, rounds):
     """What each step of one B-scan adds to `clock`, in the round where it adds least."""
-    from retinad.processors import filters, load_processor
+    from retinad.processors import load_processor
     from retinad.processors.backend import CPU
 
     def metered(function, step):
-        def call(*arguments, **named):
+        def call(*arguments):
             start = clock()
-            result = function(*arguments, **named)
+            result = function(*arguments)
             spent[arguments[0].__name__.strip("_") if step == "run" else step] += clock() - start
             return result
 
@@ -48,10 +48,7 @@ def profile(clock, rounds):
     processor.warm_up()
     for _ in range(rounds):
         spent, start = Counter(), clock()
-        with (
-            patch.object(CPU, "run", metered(CPU.run, "run")),
-            patch.object(filters, "convolve_rows", metered(filters.convolve_rows, "blur")),
-        ):
+        with patch.object(CPU, "call", metered(CPU.call, "run")):
             for frames, window in zip(windows, prepared, strict=True):
                 metered(processor.prepare, PREPARE)(frames[2])
                 processor.restore(window)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 Held = TypeVar("Held")
 
 _MOST_SPARE_BYTES = 2**26  # of one size of frame, or of one ended thread's scratch
+_MOST_KEPT = 256
 
 
 def recycled(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
@@ -63,17 +64,20 @@ class Scratch:
     """2-D float32 arrays by name. Each holds what its last user left."""
 
     def __init__(self, empty: Callable[[int, type], NDArray[Any]] = np.empty) -> None:
+        self.kept: dict[object, Any] = {}  # views of the arrays, and whatever else is of use until one of them moves
         self._empty = empty
         self._memory: dict[str, NDArray[Any]] = {}
-        self._views: dict[str, NDArray[Any]] = {}
 
     def __call__(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
-        view = self._views.get(name)
-        if view is None or view.shape != shape:
+        view: NDArray[Any] | None = self.kept.get((name, shape))
+        if view is None:
             size = shape[0] * shape[1]
-            if view is None or self._memory[name].size < size:
+            if name not in self._memory or self._memory[name].size < size:
                 self._memory[name] = self._empty(size, np.float32)
-            view = self._views[name] = self._memory[name][:size].reshape(shape)
+                self.kept.clear()
+            elif len(self.kept) > _MOST_KEPT:
+                self.kept.clear()
+            view = self.kept[name, shape] = self._memory[name][:size].reshape(shape)
         return view
 
     def is_small(self) -> bool:

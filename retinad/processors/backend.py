@@ -5,10 +5,11 @@ all places in one call. A GPU (cuda.py) runs the same kernel in one thread for e
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from retinad.memory import PerThread, Scratch
 from retinad.processors.base import Image
+from retinad.processors.vectors import kernel, load, store
 
 Span = tuple[int, int, int]  # the arguments of a range
 Result = TypeVar("Result")
@@ -18,11 +19,14 @@ class Backend:
     """The CPU."""
 
     device = "cpu"
-    _scratch = PerThread(Scratch, Scratch.is_small)
+    _scratches = PerThread(Scratch, Scratch.is_small)
+
+    def _scratch(self) -> Scratch:
+        return self._scratches.get()
 
     def scratch(self, name: str, shape: tuple[int, ...]) -> Image:
         """This thread's 2-D array of that name, which holds what its last user left."""
-        return self._scratch.get()(name, shape)
+        return self._scratch()(name, shape)
 
     def send(self, image: Image) -> Image:
         """The image in this backend's memory, for any thread to read."""
@@ -39,18 +43,45 @@ class Backend:
 
         Images are in this backend's memory. Small tables that are only read may be in the host's.
         """
-        kernel((rows.start, rows.stop, rows.step), (columns.start, columns.stop, columns.step), *arguments)
+        self.call(kernel, (rows.start, rows.stop, rows.step), (columns.start, columns.stop, columns.step), *arguments)
+
+    def call(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        """Run a kernel that is only for the CPU."""
+        kernel(*arguments)
 
     def routine(self, steps: Callable[..., Result], *images: Image) -> Result:
-        """Call `steps` with scratch images and this backend. Given the same ones, it must run the same kernels.
+        """Run the kernels that `steps` runs when it is given these scratch images and a backend.
 
-        A GPU then calls it only once.
+        They must be the same each time, because `steps` is called only once. Threads then need the GIL for less.
         """
-        return steps(*images, self)
+        kept, key = self._scratch().kept, (steps, *map(id, images))
+        if key not in kept:
+            kept[key] = *self._record(steps, images), images
+        notes, result, _ = kept[key]
+        self._replay(notes)
+        return cast(Result, result)
 
-    def for_routines(self, image: Image) -> Image:
-        """An image that was sent, as one that can be given to `routine`."""
-        return image
+    def _record(self, steps: Callable[..., Result], images: Sequence[Image]) -> tuple[Any, Result]:
+        recorder = _Recorder()
+        return recorder.calls, steps(*images, recorder)
+
+    def _replay(self, notes: Any) -> None:
+        for call in notes:
+            self.call(*call)
+
+    def copy(self, image: Image, name: str) -> Image:
+        """Into the scratch array of that name. The image's width is a multiple of 16."""
+        copied = self.scratch(name, image.shape)
+        self.run(_copy, *places(image, 16), image, copied)
+        return copied
+
+
+class _Recorder(Backend):
+    def __init__(self) -> None:
+        self.calls: list[tuple[Any, ...]] = []
+
+    def call(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        self.calls.append((kernel, *arguments))
 
 
 CPU = Backend()
@@ -60,3 +91,10 @@ def places(image: Image, lanes: int) -> tuple[range, range]:
     """The rows of an image, and the first column of each vector in a row."""
     rows, columns = image.shape
     return range(rows), range(0, columns, lanes)
+
+
+@kernel
+def _copy(rows: Span, columns: Span, image: Image, out: Image) -> None:
+    for row in range(*rows):
+        for column in range(*columns):
+            store(out, row, column, load(image, row, column, 16))

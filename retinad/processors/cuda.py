@@ -16,15 +16,14 @@ import numba
 import numpy as np
 
 from retinad.memory import PerThread, Scratch
-from retinad.processors.backend import Backend, Result, Span, places
+from retinad.processors.backend import Backend, Result
 from retinad.processors.base import Image
 from retinad.processors.ptx import ENTRY, ptx_of
-from retinad.processors.vectors import kernel
 
 _MANY_THREADS = 2**14
 _LARGE_BLOCK, _SMALL_BLOCK = 128, 8  # a few threads with much to do are spread over all of the GPU's processors
 _PAGE = 2**14  # arguments are copied in whole pages, so that a table's length seldom changes the graph
-_MOST_KEPT = 32  # graphs and routines, of each thread
+_MOST_GRAPHS = 32  # of each thread
 
 
 class _Copy(NamedTuple):
@@ -92,8 +91,7 @@ class _Stream:
     def __init__(self) -> None:
         self.queue = cupy.cuda.Stream(non_blocking=True)
         self.scratch, self.pinned = Scratch(self.empty), Scratch(cupyx.empty_pinned)
-        self.graph = lru_cache(_MOST_KEPT)(self._capture)
-        self.routines: dict[object, tuple[_Notes, Any]] = {}
+        self.graph = lru_cache(_MOST_GRAPHS)(self._capture)
         self.notes = _Notes()
 
     def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float32) -> Any:
@@ -132,8 +130,8 @@ class Cuda(Backend):
     device = "cuda"
     _streams = PerThread(_Stream)
 
-    def scratch(self, name: str, shape: tuple[int, ...]) -> Image:
-        return self._streams.get().scratch(name, shape)
+    def _scratch(self) -> Scratch:
+        return self._streams.get().scratch
 
     def send(self, image: Image) -> Image:
         stream = self._streams.get()
@@ -142,33 +140,24 @@ class Cuda(Backend):
         stream.queue.synchronize()
         return cast(Image, sent)
 
-    def for_routines(self, image: Image) -> Image:
-        copied = self.scratch("for routines", image.shape)
-        self.run(_copy, *places(image, 1), image, copied)
-        return copied
-
     def run(
         self, kernel: Callable[..., None], rows: range, columns: range, *arguments: Any, apart: tuple[int, int] = (1, 1)
     ) -> None:
         self._streams.get().notes.add(kernel, rows, columns, apart, arguments)
 
-    def routine(self, steps: Callable[..., Result], *images: Any) -> Result:
+    def _record(self, steps: Callable[..., Result], images: Sequence[Image]) -> tuple[_Notes, Result]:
         stream = self._streams.get()
-        key = steps, *((image.data.ptr, image.shape) for image in images)
-        if key not in stream.routines:
-            if len(stream.routines) == _MOST_KEPT:
-                stream.routines.clear()
-            outer, notes = stream.notes, _Notes(in_use=[images])
-            try:
-                stream.notes = notes
-                result = steps(*images, self)
-            finally:
-                stream.notes = outer
-            stream.copy(notes.stage(lambda shape: np.empty(shape, np.float32), stream.empty))
-            stream.routines[key] = notes, result
-        notes, result = stream.routines[key]
-        stream.notes.steps.append(notes)
-        return result
+        outer, notes = stream.notes, _Notes()
+        try:
+            stream.notes = notes
+            result = steps(*images, self)
+        finally:
+            stream.notes = outer
+        stream.copy(notes.stage(lambda shape: np.empty(shape, np.float32), stream.empty))
+        return notes, result
+
+    def _replay(self, notes: _Notes) -> None:
+        self._streams.get().notes.steps.append(notes)
 
     def fetch(self, *images: Any) -> Sequence[Image]:
         stream = self._streams.get()
@@ -180,13 +169,6 @@ class Cuda(Backend):
         stream.graph(upload, tuple(notes.steps), downloads).launch(stream.queue)
         stream.queue.synchronize()
         return fetched
-
-
-@kernel
-def _copy(rows: Span, columns: Span, image: Image, out: Image) -> None:
-    for row in range(*rows):
-        for column in range(*columns):
-            out[row, column] = image[row, column]
 
 
 @cache

@@ -33,8 +33,8 @@ def blurred_variance(sigmas: tuple[float, float]) -> float:
 
 def convolve(image: Image, down: Image, across: Image, out: Image, backend: Backend = CPU) -> Image:
     """Apply a separable filter, repeating the pixels at the edges. `out` must not be `image`."""
-    if backend is CPU:
-        convolve_rows(image, down, across, out)
+    if backend.device == "cpu":
+        backend.call(convolve_rows, image, down, across, out)
     else:
         between = backend.scratch("convolved down", image.shape)
         backend.run(_weigh_pixels, *places(image, 1), image, 1, down, between)

@@ -27,7 +27,7 @@ def restore(
         What the axes are, such as "zyx", "yxc" or "tcyx". Without it, a last axis of 3 or 4 is colour.
         Channels are restored one by one.
     threads
-        How many frames to restore at once; by default one for each core, up to 12, or 6 with a GPU. It changes no pixel.
+        How many frames to restore at once; by default the cores, up to 12, or 6 with a GPU. It changes no pixel.
     **settings
         The processor's settings.
 
