@@ -78,7 +78,7 @@ def test_the_order_of_a_gpus_threads_changes_no_pixel(cupy, frames, settings):
 
 
 def test_what_a_thread_keeps_from_other_scans_changes_no_pixel(cupy):
-    """It keeps only so many graphs, and its scratch arrays move as they grow."""
+    """It keeps routines and graphs, and its scratch arrays move as they grow."""
     gpu, cpu = (load_processor("mwnnm", {"device": name}) for name in ("cuda", "cpu"))
     rng = np.random.default_rng(0)
     for rows, columns, count in rng.integers(1, [40, 60, 6], (14, 3)).tolist() * 2:

@@ -52,26 +52,20 @@ class Backend:
     def routine(self, steps: Callable[..., Result], *images: Image) -> Result:
         """Run the kernels that `steps` runs when it is given these scratch images and a backend.
 
-        They must be the same each time, because `steps` is called only once. Threads then need the GIL for less.
+        They must be the same each time, because the CPU calls `steps` only once. Threads then need the GIL for less.
         """
         kept, key = self._scratch().kept, (steps, *map(id, images))
         if key not in kept:
-            kept[key] = *self._record(steps, images), images
-        notes, result, _ = kept[key]
-        self._replay(notes)
+            recorder = _Recorder()
+            kept[key] = recorder.calls, steps(*images, recorder), images
+        calls, result, _ = kept[key]
+        for call in calls:
+            self.call(*call)
         return cast(Result, result)
 
-    def _record(self, steps: Callable[..., Result], images: Sequence[Image]) -> tuple[Any, Result]:
-        recorder = _Recorder()
-        return recorder.calls, steps(*images, recorder)
-
-    def _replay(self, notes: Any) -> None:
-        for call in notes:
-            self.call(*call)
-
-    def copy(self, image: Image, name: str) -> Image:
-        """Into the scratch array of that name. The image's width is a multiple of 16."""
-        copied = self.scratch(name, image.shape)
+    def for_routines(self, image: Image) -> Image:
+        """An image that was sent, as one that `routine` takes. Its width is a multiple of 16."""
+        copied = self.scratch("for routines", image.shape)
         self.run(_copy, *places(image, 16), image, copied)
         return copied
 

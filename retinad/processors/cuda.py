@@ -1,13 +1,12 @@
 """The backend for an NVIDIA GPU. CuPy holds the memory and launches the kernels.
 
-Python's time under the GIL, and not the GPU's, limits the rate. So `run` only notes a kernel and its arguments, the
-notes of a routine are kept, and `fetch` launches all that was noted as one CUDA graph, which is kept too.
+Each call into CUDA hands the GIL to another thread, and that costs more than most kernels do. So `run` only notes a
+kernel and its arguments. `fetch` then launches all that was noted as one CUDA graph, which is kept for the next frame.
 """
 
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, cast
 
 import cupy
@@ -23,13 +22,6 @@ from retinad.processors.ptx import ENTRY, ptx_of
 _MANY_THREADS = 2**14
 _LARGE_BLOCK, _SMALL_BLOCK = 128, 8  # a few threads with much to do are spread over all of the GPU's processors
 _PAGE = 2**14  # arguments are copied in whole pages, so that a table's length seldom changes the graph
-_MOST_GRAPHS = 32  # of each thread
-
-
-class _Copy(NamedTuple):
-    target: int
-    source: int
-    size: int
 
 
 class _Launch(NamedTuple):
@@ -40,49 +32,10 @@ class _Launch(NamedTuple):
     words_at: int
 
 
-@dataclass(eq=False)
-class _Notes:
-    """Kernels to launch, with their arguments laid out as ptx.py says. A routine's notes are one step of a frame's."""
-
-    steps: list["_Launch | _Notes"] = field(default_factory=list)
-    words: bytearray = field(default_factory=bytearray)
-    tables: bytearray = field(default_factory=bytearray)
-    table_words: list[int] = field(default_factory=list)  # those that hold a place in `tables`
-    in_use: list[object] = field(default_factory=list)  # keeps the arrays alive
-    address: int = 0  # of the words on the GPU; the tables follow them
-
-    def add(self, kernel: Any, rows: range, columns: range, apart: tuple[int, int], arguments: Sequence[Any]) -> None:
-        values: list[Any] = []
-        kinds: list[tuple[Any, int]] = []
-        for argument in arguments:
-            if isinstance(argument, cupy.ndarray):
-                values += argument.data.ptr, *argument.shape
-                kinds.append((argument.dtype, argument.ndim))
-            elif isinstance(argument, np.ndarray):
-                self.table_words.append(len(self.words) // 8 + len(values))
-                values += len(self.tables), *argument.shape
-                kinds.append((argument.dtype, argument.ndim))
-                self.tables += argument.tobytes() + bytes(-argument.nbytes % 8)
-            else:
-                values.append(argument)
-                kinds.append((type(argument), 0))
-        function, layout = _load(kernel, tuple(kinds))
-        self.steps.append(_Launch(function, rows, columns, apart, len(self.words)))
-        self.words += layout.pack(*values)
-        self.in_use.append(arguments)
-
-    def stage(self, on_host: Callable[..., Any], on_device: Callable[..., Any]) -> _Copy:
-        """Lay the arguments in memory from `on_host`, and return their copy into memory from `on_device`."""
-        length = len(self.words) + len(self.tables)
-        shape = length // _PAGE + 1, _PAGE // 4
-        staged, target = on_host(shape), on_device(shape)
-        self.in_use += staged, target
-        self.address, memory = target.data.ptr, staged.data.cast("B")
-        memory[:length] = self.words + self.tables
-        words = memory.cast("q")
-        for index in self.table_words:
-            words[index] += self.address + len(self.words)
-        return _Copy(self.address, staged.ctypes.data, staged.nbytes)
+class _Copy(NamedTuple):
+    target: int
+    source: int
+    size: int
 
 
 class _Stream:
@@ -91,39 +44,53 @@ class _Stream:
     def __init__(self) -> None:
         self.queue = cupy.cuda.Stream(non_blocking=True)
         self.scratch, self.pinned = Scratch(self.empty), Scratch(cupyx.empty_pinned)
-        self.graph = lru_cache(_MOST_GRAPHS)(self._capture)
-        self.notes = _Notes()
+        self.graph = lru_cache(maxsize=32)(self._capture)
+        self.forget()
 
-    def empty(self, shape: int | tuple[int, ...], dtype: Any = np.float32) -> Any:
+    def forget(self) -> None:
+        self.launches: list[_Launch] = []
+        self.words, self.tables = bytearray(), bytearray()
+        self.table_words: list[int] = []  # those that hold a place in `tables`, and will hold its address
+        self.in_use: list[object] = []  # keeps the arrays alive until their kernels have run
+
+    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Any:
         with self.queue:  # CuPy reuses freed memory only on the same stream
             return cupy.empty(shape, dtype)
 
-    def copy(self, copy: _Copy) -> None:
-        cupy.cuda.runtime.memcpyAsync(*copy, cupy.cuda.runtime.memcpyDefault, self.queue.ptr)
-
-    def _capture(self, upload: _Copy, steps: Sequence[_Launch | _Notes], downloads: Sequence[_Copy]) -> Any:
+    def _capture(self, upload: _Copy, launches: tuple[_Launch, ...], downloads: tuple[_Copy, ...]) -> Any:
         self.queue.begin_capture()
         try:
             self.copy(upload)
-            self._launch(steps, upload.target)
+            for function, rows, columns, (down, across), words_at in launches:
+                for top, left in np.ndindex(down, across):
+                    self._launch(function, rows[top::down], columns[left::across], upload.target + words_at)
             for download in downloads:
                 self.copy(download)
         finally:
             graph = self.queue.end_capture()
         return graph
 
-    def _launch(self, steps: Sequence[_Launch | _Notes], address: int) -> None:
-        for step in steps:
-            if isinstance(step, _Notes):
-                self._launch(step.steps, step.address)
-                continue
-            for top, left in np.ndindex(step.apart):
-                rows, columns = step.rows[top :: step.apart[0]], step.columns[left :: step.apart[1]]
-                if threads := len(rows) * len(columns):
-                    block = _LARGE_BLOCK if threads >= _MANY_THREADS else _SMALL_BLOCK
-                    spans = rows.start, rows.step, len(rows), columns.start, columns.step, len(columns)
-                    grid = -(-threads // block)
-                    step.function((grid,), (block,), (*spans, address + step.words_at), stream=self.queue)
+    def copy(self, copy: _Copy) -> None:
+        cupy.cuda.runtime.memcpyAsync(*copy, cupy.cuda.runtime.memcpyDefault, self.queue.ptr)
+
+    def _launch(self, function: Any, rows: range, columns: range, words: int) -> None:
+        if threads := len(rows) * len(columns):
+            block = _LARGE_BLOCK if threads >= _MANY_THREADS else _SMALL_BLOCK
+            arguments = rows.start, rows.step, len(rows), columns.start, columns.step, len(columns), words
+            function((-(-threads // block),), (block,), arguments, stream=self.queue)
+
+    def stage_arguments(self) -> _Copy:
+        """Lay the words and then the tables in pinned memory, and say where they must go."""
+        length = len(self.words) + len(self.tables)
+        shape = -(-length // _PAGE), _PAGE // 4
+        staged, on_device = self.pinned("arguments", shape), cast(Any, self.scratch("arguments", shape))
+        target = on_device.data.ptr
+        memory = staged.data.cast("B")
+        memory[:length] = self.words + self.tables
+        words = memory.cast("q")
+        for index in self.table_words:
+            words[index] += target + len(self.words)
+        return _Copy(target, staged.ctypes.data, staged.nbytes)
 
 
 class Cuda(Backend):
@@ -133,9 +100,15 @@ class Cuda(Backend):
     def _scratch(self) -> Scratch:
         return self._streams.get().scratch
 
+    def routine(self, steps: Callable[..., Result], *images: Image) -> Result:
+        return steps(*images, self)
+
+    def for_routines(self, image: Image) -> Image:
+        return image
+
     def send(self, image: Image) -> Image:
         stream = self._streams.get()
-        sent = stream.empty(image.shape)
+        sent = stream.empty(image.shape, image.dtype)
         stream.copy(_Copy(sent.data.ptr, image.ctypes.data, image.nbytes))
         stream.queue.synchronize()
         return cast(Image, sent)
@@ -143,31 +116,38 @@ class Cuda(Backend):
     def run(
         self, kernel: Callable[..., None], rows: range, columns: range, *arguments: Any, apart: tuple[int, int] = (1, 1)
     ) -> None:
-        self._streams.get().notes.add(kernel, rows, columns, apart, arguments)
-
-    def _record(self, steps: Callable[..., Result], images: Sequence[Image]) -> tuple[_Notes, Result]:
         stream = self._streams.get()
-        outer, notes = stream.notes, _Notes()
-        try:
-            stream.notes = notes
-            result = steps(*images, self)
-        finally:
-            stream.notes = outer
-        stream.copy(notes.stage(lambda shape: np.empty(shape, np.float32), stream.empty))
-        return notes, result
-
-    def _replay(self, notes: _Notes) -> None:
-        self._streams.get().notes.steps.append(notes)
+        values: list[Any] = []
+        kinds: list[tuple[Any, int]] = []
+        for argument in arguments:
+            if isinstance(argument, cupy.ndarray):
+                values += argument.data.ptr, *argument.shape
+                kinds.append((argument.dtype, argument.ndim))
+            elif isinstance(argument, np.ndarray):
+                stream.table_words.append(len(stream.words) // 8 + len(values))
+                values += len(stream.tables), *argument.shape
+                kinds.append((argument.dtype, argument.ndim))
+                stream.tables += argument.tobytes() + bytes(-argument.nbytes % 8)
+            else:
+                values.append(argument)
+                kinds.append((type(argument), 0))
+        function, layout = _load(kernel, tuple(kinds))
+        stream.launches.append(_Launch(function, rows, columns, apart, len(stream.words)))
+        stream.words += layout.pack(*values)
+        stream.in_use.append(arguments)
 
     def fetch(self, *images: Any) -> Sequence[Image]:
         stream = self._streams.get()
-        notes, stream.notes = stream.notes, _Notes()
-        upload = notes.stage(partial(stream.pinned, "arguments"), partial(stream.scratch, "arguments"))
-        fetched = [stream.pinned(str(place), image.shape) for place, image in enumerate(images)]
-        pairs = zip(fetched, images, strict=True)
-        downloads = tuple(_Copy(copy.ctypes.data, image.data.ptr, copy.nbytes) for copy, image in pairs)
-        stream.graph(upload, tuple(notes.steps), downloads).launch(stream.queue)
-        stream.queue.synchronize()
+        try:
+            fetched = [stream.pinned(str(place), image.shape) for place, image in enumerate(images)]
+            downloads = tuple(
+                _Copy(copy.ctypes.data, image.data.ptr, copy.nbytes)
+                for copy, image in zip(fetched, images, strict=True)
+            )
+            stream.graph(stream.stage_arguments(), tuple(stream.launches), downloads).launch(stream.queue)
+            stream.queue.synchronize()
+        finally:
+            stream.forget()
         return fetched
 
 

@@ -21,7 +21,7 @@ _LANE = np.arange(8, dtype=np.float32)[None]
 
 def restore(target: Frame, neighbours: Sequence[Frame], backend: Backend) -> Image:
     """The estimate of `target.pixels`, in the host's scratch memory. The frames have been sent to the backend."""
-    raw = backend.copy(target.pixels, "raw")
+    raw = backend.for_routines(target.pixels)
     brightness = backend.routine(_brightness, raw)
     variance = _noise_map(target, target.noise, brightness, "variance", backend)
     fused = backend.routine(fuse, raw, *aligned_differences(target, neighbours, backend), variance)
