@@ -11,6 +11,9 @@ from retinad.daemon.tasks import Task
 Result = TypeVar("Result")
 
 LONGEST_GATHER_S = 0.06
+YIELD_S = 0.005
+
+_performing: set[int] = set()  # the tasks that have a thread, in all lanes
 
 
 class Lane(Generic[Result]):
@@ -32,8 +35,14 @@ class Lane(Generic[Result]):
 
     def _perform_each(self, perform: Callable[[Task], Result | None]) -> None:
         while True:
-            task, started = self._tasks.get(), time.monotonic()
-            if (result := perform(task)) is not None:
+            task = self._tasks.get()
+            while len(_performing) >= self.threads and self._tasks.qsize() > 2 * self.threads + 2:
+                time.sleep(YIELD_S)  # a long queue is a backlog, which leaves the cores to a stream that has begun
+            started = time.monotonic()
+            _performing.add(task.number)
+            result = perform(task)
+            _performing.discard(task.number)
+            if result is not None:
                 self._seconds_a_task = (time.monotonic() - started) / self.threads
                 self._results.put(result)
 
