@@ -52,8 +52,7 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("retinad").setLevel(logging.INFO)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # and none of them needs collecting at the exit
+    atexit.register(gc.freeze)  # collecting all that the imports made would only delay the exit
     try:
         app(prog_name="retinad")
     except (RetinadError, OSError, MemoryError) as error:

@@ -1,3 +1,4 @@
+import gc
 import time
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +31,8 @@ def restore(
 
     The result is float32, in the input's units. Example: retinad restore volume.tif -o clean.tif
     """
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)  # the imports make many objects and no garbage
     from retinad.io.readers import open_frames
     from retinad.io.store import ResultInfo
     from retinad.io.writers import result_writer, whole_or_nothing
@@ -43,6 +46,7 @@ def restore(
     read = [*(read or []), *([f"axes={settings.pop('axes')}"] if "axes" in settings else [])]
     with open_frames(source, read_options(read)) as frames, whole_or_nothing(output, overwrite) as draft:
         restorer = load_processor(processor, settings)
+        gc.set_threshold(*usual)
         recipe, wanted = recipe_of(processor, restorer), outputs_of(restorer, frames.present)
         started, count = time.perf_counter(), len(frames.present)
         restored = restore_each(restorer, frames.read, frames.present, wanted, threads)
