@@ -16,6 +16,11 @@ YIELD_S = 0.005
 _performing: set[int] = set()  # the tasks that have a thread, in all lanes
 
 
+def short_queue(threads: int) -> int:
+    """The tasks that keep a lane busy: more than its threads, because some are being written."""
+    return 2 * threads + 2
+
+
 class Lane(Generic[Result]):
     """Some threads perform tasks, and one stores their results in batches. A task whose result is None has none."""
 
@@ -36,7 +41,7 @@ class Lane(Generic[Result]):
     def _perform_each(self, perform: Callable[[Task], Result | None]) -> None:
         while True:
             task = self._tasks.get()
-            while len(_performing) >= self.threads and self._tasks.qsize() > 2 * self.threads + 2:
+            while len(_performing) >= self.threads and self._tasks.qsize() > short_queue(self.threads):
                 time.sleep(YIELD_S)  # a long queue is a backlog, which leaves the cores to a stream that has begun
             started = time.monotonic()
             _performing.add(task.number)

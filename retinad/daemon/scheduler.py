@@ -16,6 +16,7 @@ from retinad.daemon.config import Config
 from retinad.daemon.disk_guard import DiskGuard
 from retinad.daemon.health import Health
 from retinad.daemon.job import Job, open_job
+from retinad.daemon.lane import short_queue
 from retinad.daemon.metrics import Metrics
 from retinad.daemon.output import OutputFolder
 from retinad.daemon.supervisor import Supervisor
@@ -253,8 +254,8 @@ class Scheduler:
         other_routes = [other for other in self._jobs.values() if other.raw.modality != job.raw.modality]
         if any(other.running and other.backlog < job.backlog for other in other_routes):
             return self._threads  # beside a live stream, a backlog gets only the idle cores
-        # More tasks than cores, because some are being written. Another route's backlog takes none of them.
-        most = 2 * self._threads + 2 + sum(len(other.running) for other in other_routes)
+        # Another route's backlog takes none of this one's places.
+        most = short_queue(self._threads) + sum(len(other.running) for other in other_routes)
         if any(not other.raw.complete for other in self._jobs.values() if other is not job):
             return most  # frames of a scan that is arriving would wait behind a longer queue
         return most + int(min(QUEUED_S * self._threads / job.seconds_a_frame, MOST_QUEUED))
