@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import orthogonal_mp_gram
 
 import retinad
-from retinad.processors.sparse import dictionaries
-from retinad.processors.sparse.patches import sample_patches
-from retinad.processors.sparse.pursuit import Dictionary
+from retinad.imaging.sparse import dictionaries
+from retinad.imaging.sparse.patches import sample_patches
+from retinad.imaging.sparse.pursuit import Dictionary
 from retinad.quality import psnr, ssim
 
 t = np.linspace(-5, 5, 64)

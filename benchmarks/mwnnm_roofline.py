@@ -31,8 +31,8 @@ ARITHMETIC = re.compile(r"\sv?(?:add|sub|mul|div|fn?m(?:add|sub)\d+)[ps][sd]\s.*
 
 def profile(clock, rounds):
     """What each step of one B-scan adds to `clock`, in the round where it adds least."""
+    from retinad.kernels.backend import CPU
     from retinad.processors import load_processor
-    from retinad.processors.backend import CPU
 
     def metered(function, step):
         def call(*arguments):
@@ -59,7 +59,7 @@ def profile(clock, rounds):
 
 def count_operations():
     """Must run in a process that has compiled no kernel yet."""
-    from retinad.processors.vectors import _Code
+    from retinad.kernels.vectors import _Code
 
     counter, integer = np.zeros(1, np.int64), ir.IntType(64)
 
@@ -81,7 +81,7 @@ def count_operations():
 
 def peak_rate(lanes):
     """Operations a second of a loop of independent fused multiply-adds that never leave the registers."""
-    from retinad.processors.vectors import fma, load, store
+    from retinad.kernels.vectors import fma, load, store
 
     @numba.njit
     def spin(values, factor, rounds):

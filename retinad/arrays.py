@@ -10,6 +10,7 @@ from retinad import limits
 from retinad.errors import InputError
 
 Pixels = NDArray[Any]
+Image = NDArray[np.float32]
 FRAME_AXES = "tz"
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from retinad.kernels.backend import CPU
 from retinad.memory import recycled
-from retinad.processors.backend import CPU
 
 
 def scratch_of_a_new_thread(shape):

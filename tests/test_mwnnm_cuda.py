@@ -10,7 +10,8 @@ from gpu_imitation import Cupy
 
 import retinad
 from retinad.errors import UsageError
-from retinad.processors import load_processor, ptx
+from retinad.kernels import ptx
+from retinad.processors import load_processor
 from retinad.processors.mwnnm import device
 from retinad.simulate.oct import oct_volume
 
@@ -64,9 +65,9 @@ def cupy(monkeypatch):
     imitation = Cupy()
     for name in ("cupy", "cupyx"):
         monkeypatch.setitem(sys.modules, name, imitation)
-    monkeypatch.setitem(sys.modules, "retinad.processors.cuda", None)  # brings back the real one, if any, afterwards
-    del sys.modules["retinad.processors.cuda"]
-    importlib.import_module("retinad.processors.cuda").ptx_of = imitation.compile
+    monkeypatch.setitem(sys.modules, "retinad.kernels.cuda", None)  # brings back the real one, if any, afterwards
+    del sys.modules["retinad.kernels.cuda"]
+    importlib.import_module("retinad.kernels.cuda").ptx_of = imitation.compile
     device._checked_gpu.cache_clear()
     yield imitation
     device._checked_gpu.cache_clear()
@@ -129,7 +130,7 @@ def test_a_gpu_that_is_missing_or_wrong_is_not_used(cupy, caplog, name, fault, r
 
 def test_without_cupy_auto_is_quiet_and_cuda_is_one_sentence(cupy, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    del sys.modules["retinad.processors.cuda"]
+    del sys.modules["retinad.kernels.cuda"]
     assert load_processor("mwnnm", {}).device == "cpu"
     assert not caplog.text
     with pytest.raises(UsageError, match=r"^device 'cuda' is not available: .*'\.\[gpu\]'.*$"):

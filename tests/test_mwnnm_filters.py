@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from retinad.processors.b_scan import prepare_frame
-from retinad.processors.backend import CPU
-from retinad.processors.filters import blur, enlarge, gaussian, halve
+from retinad.imaging.b_scan import prepare_frame
+from retinad.imaging.filters import blur, enlarge, gaussian, halve
+from retinad.kernels.backend import CPU
 
 
 def white(shape):

@@ -4,7 +4,7 @@ import scipy.fft
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retinad.processors.backend import CPU
+from retinad.kernels.backend import CPU
 from retinad.processors.mwnnm import low_rank, thesis
 from retinad.processors.mwnnm.low_rank import GROUP, PIXELS
 

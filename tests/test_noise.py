@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from retinad.processors.filters import blur, blurred_variance
-from retinad.processors.noise import FLOOR, _quantile, estimate_noise, measure_correlation
+from retinad.imaging.filters import blur, blurred_variance
+from retinad.imaging.noise import FLOOR, _quantile, estimate_noise, measure_correlation
 from retinad.simulate.oct import oct_truth
 
 

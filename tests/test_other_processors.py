@@ -13,12 +13,12 @@ from support import Sender, cli
 
 import retinad
 from retinad.errors import InputError
+from retinad.imaging.sparse.dictionaries import patch_dictionary, unit_atoms
+from retinad.imaging.sparse.learning import k_svd
+from retinad.imaging.sparse.patches import map_patches
+from retinad.imaging.sparse.pursuit import Dictionary
 from retinad.processors.fundus_sr.model import View
 from retinad.processors.fundus_sr.views import register_frames
-from retinad.processors.sparse.dictionaries import patch_dictionary, unit_atoms
-from retinad.processors.sparse.learning import k_svd
-from retinad.processors.sparse.patches import map_patches
-from retinad.processors.sparse.pursuit import Dictionary
 from retinad.quality import psnr
 from retinad.simulate.fundus import fundus_scene
 from retinad.simulate.oct import oct_truth, oct_volume

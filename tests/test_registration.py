@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from retinad.processors.registration import OUTSIDE, Motion, find_landmarks, register, similarity, subtract_aligned
+from retinad.imaging.registration import OUTSIDE, Motion, find_landmarks, register, similarity, subtract_aligned
 from retinad.simulate.oct import SPECKLE_LEVEL, oct_truth, speckle
 
 CLEAN = next(oct_truth(1, 320, 640))

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from retinad.arrays import Image
 from retinad.daemon.config import Config
 from retinad.daemon.lane import Lane
 from retinad.daemon.restored_feed import RestoredFeed
@@ -19,7 +20,7 @@ from retinad.errors import InputError, RetinadError, UsageError, cause_of
 from retinad.io.omezarr import OmeImage
 from retinad.io.store import RAW
 from retinad.processors import RECORD_ONLY, load_processor, recipe_of
-from retinad.processors.base import Image, Processor
+from retinad.processors.base import Processor
 from retinad.processors.windows import Channels, check_whole_scan, prepare_frame, restore_window, thread_count
 from retinad.recipe import Recipe
 

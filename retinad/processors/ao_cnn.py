@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import field_validator
 
+from retinad.arrays import Image
 from retinad.errors import RetinadError
 from retinad.models.network import Margin, Multiple, Normalisation, TiledNetwork, Usage
 from retinad.models.normalise import Mask, local_mean, measure_levels
 from retinad.models.session import open_session
-from retinad.processors.base import Image, Processor
+from retinad.processors.base import Processor
 from retinad.quality.spectrum import sharpness
 from retinad.settings import Device, Settings
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from retinad.arrays import Image
 from retinad.settings import Settings
 
-Image = NDArray[np.float32]
 Prepared = TypeVar("Prepared")
 
 

@@ -8,15 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from retinad.processors.b_scan import Frame, aligned_differences, prepare_frame
-from retinad.processors.base import Image, Processor
-from retinad.processors.planes import fill_missing
-from retinad.processors.registration import OUTSIDE
-from retinad.processors.sparse.dictionaries import patch_dictionary
-from retinad.processors.sparse.learning import k_means, k_svd, nearest
-from retinad.processors.sparse.patches import map_patches, sample_patches
-from retinad.processors.sparse.pursuit import Dictionary
-from retinad.processors.vectors import kernel
+from retinad.arrays import Image
+from retinad.imaging.b_scan import Frame, aligned_differences, prepare_frame
+from retinad.imaging.planes import fill_missing
+from retinad.imaging.registration import OUTSIDE
+from retinad.imaging.sparse.dictionaries import patch_dictionary
+from retinad.imaging.sparse.learning import k_means, k_svd, nearest
+from retinad.imaging.sparse.patches import map_patches, sample_patches
+from retinad.imaging.sparse.pursuit import Dictionary
+from retinad.kernels.compiler import kernel
+from retinad.processors.base import Processor
 from retinad.settings import Settings
 
 PATCH, STEP = (4, 16), (2, 4)

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retinad.arrays import FRAME_AXES, as_stack, check_frame, frame_shape, name_axes, stack_order
+from retinad.arrays import FRAME_AXES, Image, as_stack, check_frame, frame_shape, name_axes, stack_order
 from retinad.errors import InputError
 from retinad.processors import load_processor
-from retinad.processors.base import Image
 from retinad.processors.windows import restore_each
 
 

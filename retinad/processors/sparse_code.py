@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from retinad.processors.base import Image, Processor
-from retinad.processors.planes import scaled
-from retinad.processors.sparse.dictionaries import IDENTICAL, Fixed, patch_dictionary
-from retinad.processors.sparse.learning import k_svd
-from retinad.processors.sparse.patches import map_patches, sample_patches
-from retinad.processors.sparse.pursuit import Dictionary
+from retinad.arrays import Image
+from retinad.imaging.planes import scaled
+from retinad.imaging.sparse.dictionaries import IDENTICAL, Fixed, patch_dictionary
+from retinad.imaging.sparse.learning import k_svd
+from retinad.imaging.sparse.patches import map_patches, sample_patches
+from retinad.imaging.sparse.pursuit import Dictionary
+from retinad.processors.base import Processor
 from retinad.settings import Settings
 
 PATCH = (8, 8)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.base import Image, Processor
+from retinad.arrays import Image
+from retinad.processors.base import Processor
 from retinad.settings import Settings
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from retinad import limits
-from retinad.arrays import Pixels, native
+from retinad.arrays import Image, Pixels, native
 from retinad.errors import InputError, UsageError
-from retinad.processors.base import Image, Processor
+from retinad.processors.base import Processor
 
 Channels = list[Any]  # one prepared plane for each channel of a frame
 MOST_DEFAULT_THREADS = {"cpu": 12, "cuda": 6}  # more would only hold memory and wait for the GIL

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
-from retinad.processors.base import Image, Processor
+from retinad.arrays import Image
+from retinad.imaging.blur import gaussian_blur, measure_gaussian_blur
+from retinad.imaging.planes import scaled, white_noise_level
+from retinad.imaging.rigid import match_shift
+from retinad.processors.base import Processor
 from retinad.processors.blind_deconv.alternation import deconvolve, estimate_blurs
-from retinad.processors.blur import gaussian_blur, measure_gaussian_blur
-from retinad.processors.planes import scaled, white_noise_level
-from retinad.processors.rigid import match_shift
 from retinad.settings import Settings
 
 LEAST_CORRELATION = 0.5

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.linalg
 from scipy import fft, ndimage
 
-from retinad.processors.base import Image
-from retinad.processors.blur import blurred, kept_of
+from retinad.arrays import Image
+from retinad.imaging.blur import blurred, kept_of
 
 ESTIMATION_SIDE = 256  # the blur is estimated on a central square of this size
 ALTERNATIONS = 6

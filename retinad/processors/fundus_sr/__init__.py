@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from retinad.processors.base import Image, Processor
+from retinad.arrays import Image
+from retinad.imaging.blur import KEPT_BLUR, blurred, gaussian_blur, kept_of, measure_gaussian_blur
+from retinad.imaging.planes import scaled, white_noise_level
+from retinad.processors.base import Processor
 from retinad.processors.blind_deconv.alternation import estimate_blurs
-from retinad.processors.blur import KEPT_BLUR, blurred, gaussian_blur, kept_of, measure_gaussian_blur
 from retinad.processors.fundus_sr import reconstruction
 from retinad.processors.fundus_sr.coupled import enlarge_sparsely
 from retinad.processors.fundus_sr.model import View
 from retinad.processors.fundus_sr.views import register_frames, views_of
-from retinad.processors.planes import scaled, white_noise_level
 from retinad.settings import Settings
 
 Method = Literal["auto", "map", "interpolation", "back-projection", "robust", "pocs", "sparse", "bicubic"]

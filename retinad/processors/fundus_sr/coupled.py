@@ -3,14 +3,14 @@
 import cv2
 import numpy as np
 
-from retinad.processors.base import Image
-from retinad.processors.blur import blurred
+from retinad.arrays import Image
+from retinad.imaging.blur import blurred
+from retinad.imaging.rigid import STILL
+from retinad.imaging.sparse.dictionaries import patch_dictionary
+from retinad.imaging.sparse.learning import k_svd
+from retinad.imaging.sparse.patches import map_patches, sample_patches
 from retinad.processors.fundus_sr.model import View
 from retinad.processors.fundus_sr.reconstruction import back_project
-from retinad.processors.rigid import STILL
-from retinad.processors.sparse.dictionaries import patch_dictionary
-from retinad.processors.sparse.learning import k_svd
-from retinad.processors.sparse.patches import map_patches, sample_patches
 
 PATCH, STEP = (6, 6), (2, 2)
 COEFFICIENTS = 4

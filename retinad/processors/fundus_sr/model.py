@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.base import Image
-from retinad.processors.filters import cubic_weights
-from retinad.processors.rigid import Motion
-from retinad.processors.vectors import kernel
+from retinad.arrays import Image
+from retinad.imaging.filters import cubic_weights
+from retinad.imaging.rigid import Motion
+from retinad.kernels.compiler import kernel
 
 
 @dataclass(frozen=True)

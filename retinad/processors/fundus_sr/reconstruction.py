@@ -7,10 +7,10 @@ import numpy as np
 from scipy import fft
 from scipy.interpolate import griddata
 
-from retinad.processors.base import Image
-from retinad.processors.blur import blurred, blurred_back
+from retinad.arrays import Image
+from retinad.imaging.blur import blurred, blurred_back
+from retinad.imaging.planes import white_noise_level
 from retinad.processors.fundus_sr.model import View
-from retinad.processors.planes import white_noise_level
 
 Prior = Literal["tv", "l1", "sar"]
 ITERATIONS = 6

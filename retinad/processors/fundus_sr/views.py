@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from retinad.processors.base import Image
+from retinad.arrays import Image
+from retinad.imaging.rigid import STILL, Motion, find_motion
 from retinad.processors.fundus_sr.model import View
-from retinad.processors.rigid import STILL, Motion, find_motion
 
 LEAST_CORRELATION = 0.6
 ILLUMINATION = (25, 25)  # pixels, over which lighting may differ between frames

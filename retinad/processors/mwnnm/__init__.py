@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
+from retinad.arrays import Image
 from retinad.errors import UsageError
+from retinad.imaging.b_scan import Frame, prepare_frame
+from retinad.imaging.filters import enlarge
+from retinad.imaging.planes import fill_missing
 from retinad.memory import recycled
-from retinad.processors.b_scan import Frame, prepare_frame
-from retinad.processors.base import Image, Processor
-from retinad.processors.filters import enlarge
+from retinad.processors.base import Processor
 from retinad.processors.mwnnm import fast, intensity, thesis
 from retinad.processors.mwnnm.device import choose_backend, try_out
-from retinad.processors.planes import fill_missing
 from retinad.settings import Device, Settings
 
 Factor = Annotated[int, Field(ge=1, le=8)]

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
+from retinad.arrays import Image
 from retinad.errors import NO_CUDA, UsageError
-from retinad.processors.b_scan import prepare_frame
-from retinad.processors.backend import CPU, Backend
-from retinad.processors.base import Image
+from retinad.imaging.b_scan import prepare_frame
+from retinad.kernels.backend import CPU, Backend
 from retinad.processors.mwnnm import fast
 from retinad.settings import Device
 
@@ -41,7 +41,7 @@ def try_out(backend: Backend) -> Image:
 
 @cache
 def _checked_gpu() -> Backend:
-    from retinad.processors.cuda import Cuda
+    from retinad.kernels.cuda import Cuda
 
     gpu = Cuda()
     if not np.allclose(try_out(gpu), try_out(CPU), rtol=0, atol=_TOLERANCE):

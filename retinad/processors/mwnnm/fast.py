@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retinad.processors.b_scan import Frame, aligned_differences
-from retinad.processors.backend import Backend, Span, places
-from retinad.processors.base import Image
-from retinad.processors.filters import blur, halve
+from retinad.arrays import Image
+from retinad.imaging.b_scan import Frame, aligned_differences
+from retinad.imaging.filters import blur, halve
+from retinad.imaging.noise import Noise, estimate_noise
+from retinad.kernels.backend import Backend, Span, places
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import clip, load, local, store, where_less
 from retinad.processors.mwnnm.fusion import fuse
 from retinad.processors.mwnnm.low_rank import denoise
 from retinad.processors.mwnnm.residual import give_back
-from retinad.processors.noise import Noise, estimate_noise
-from retinad.processors.vectors import clip, kernel, load, local, store, where_less
 
 _MIRROR_GAIN = np.float32(1.8)  # beside a mirrored margin, a window averages each pixel's noise twice
 _MIRROR_REACH = (1, 3)  # in cells, down and across

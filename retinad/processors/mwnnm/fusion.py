@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retinad.processors.backend import Backend, Span, places
-from retinad.processors.base import Image
+from retinad.arrays import Image
+from retinad.kernels.backend import Backend, Span, places
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import clip, fma, load, repeat, store, where_less, zeros
 from retinad.processors.mwnnm.structure import UNKNOWN, Probe, Window, find_structure
-from retinad.processors.vectors import clip, fma, kernel, load, repeat, store, where_less, zeros
 
 # The limits are in standard errors of one frame; the difference of two has 1.4 times as much noise.
 _PROBE = Probe(

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.b_scan import Frame
-from retinad.processors.base import Image
-from retinad.processors.filters import blur
-from retinad.processors.planes import LARGEST
+from retinad.arrays import Image
+from retinad.imaging.b_scan import Frame
+from retinad.imaging.filters import blur
+from retinad.imaging.planes import LARGEST
 
 _FLOOR = 0.02  # of the typical intensity; keeps the logarithm of zero, and of the darkest speckles, in bounds
 _MAX_LOG_RATIO = 3.5  # of a pixel to its estimate; fully developed speckle passes it once in 10**8 pixels

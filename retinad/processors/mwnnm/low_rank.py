@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from retinad.processors.backend import Backend, Span, places
-from retinad.processors.base import Image
-from retinad.processors.filters import blur
-from retinad.processors.vectors import (
+from retinad.arrays import Image
+from retinad.imaging.filters import blur
+from retinad.kernels.backend import Backend, Span, places
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import (
     PATCH,
     fma,
-    kernel,
     load,
     load_patch,
     local,

@@ -6,11 +6,12 @@ the residual back everywhere and start again. This feeds all of it back, once, a
 
 import numpy as np
 
-from retinad.processors.backend import Backend, Span, places
-from retinad.processors.base import Image
-from retinad.processors.filters import average_cells, blur, blurred_variance
+from retinad.arrays import Image
+from retinad.imaging.filters import average_cells, blur, blurred_variance
+from retinad.kernels.backend import Backend, Span, places
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import clip, fma, load, repeat, store
 from retinad.processors.mwnnm.structure import Probe, Window, find_structure
-from retinad.processors.vectors import clip, fma, kernel, load, repeat, store
 
 _PROBE = Probe(
     windows=(

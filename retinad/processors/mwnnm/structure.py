@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.backend import Backend, Span
-from retinad.processors.base import Image
-from retinad.processors.filters import convolve, gaussian
-from retinad.processors.vectors import clip, fma, kernel, load, store, where_less, zeros
+from retinad.arrays import Image
+from retinad.imaging.filters import convolve, gaussian
+from retinad.kernels.backend import Backend, Span
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import clip, fma, load, store, where_less, zeros
 
 UNKNOWN = 1e4  # marks the cells near a pixel that one image lacks; far above 1 even after a blur
 _REACH = 8

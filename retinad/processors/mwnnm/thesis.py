@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from retinad.processors.b_scan import Frame
-from retinad.processors.base import Image
-from retinad.processors.registration import register
+from retinad.arrays import Image
+from retinad.imaging.b_scan import Frame
+from retinad.imaging.registration import register
 
 Floats = NDArray[np.float64]
 Members = tuple[NDArray[np.intp], NDArray[np.intp]]  # the rows and columns of a group's patches

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.base import Image
-from retinad.processors.vectors import kernel
+from retinad.arrays import Image
+from retinad.kernels.compiler import kernel
 
 _INDEPENDENT = 1e-4  # an atom with less than this share of its energy outside the chosen ones adds nothing
 _GROUPS_AT_ONCE = 256

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.base import Image
+from retinad.arrays import Image
 
 LARGEST = 1e37  # a value beyond it counts as infinite, since the output is float32
 _SECOND_DIFFERENCE = np.array([1, -2, 1], np.float32)

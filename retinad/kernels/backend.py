@@ -7,9 +7,10 @@ all places in one call. A GPU (cuda.py) runs the same kernel in one thread for e
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
+from retinad.arrays import Image
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import load, store
 from retinad.memory import PerThread, Scratch
-from retinad.processors.base import Image
-from retinad.processors.vectors import kernel, load, store
 
 Span = tuple[int, int, int]  # the arguments of a range
 Result = TypeVar("Result")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.backend import CPU, Backend, Span
-from retinad.processors.base import Image
-from retinad.processors.filters import average_cells, convolve_rows, gaussian
-from retinad.processors.vectors import Integer, brief_kernel, fma, kernel, load, store, total, where_less, zeros
+from retinad.arrays import Image
+from retinad.imaging.filters import average_cells, convolve_rows, gaussian
+from retinad.kernels.backend import CPU, Backend, Span
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import Integer, fma, load, store, total, where_less, zeros
 
 Floats = NDArray[np.float64]
 
@@ -125,7 +126,7 @@ def _layers(image: Image, lateral: Integer) -> Image:
     return _band_pass(profiles)
 
 
-@brief_kernel
+@kernel
 def _propose_lateral(target: Image, other: Image) -> int:
     """The shift at which the shadows agree best, if they agree clearly better there than with none."""
     reach = min(_MAX_LATERAL, target.shape[1] // 4)
@@ -234,7 +235,7 @@ def _fit_lines(path: Floats, weights: Floats) -> Floats:
     return fitted
 
 
-@brief_kernel
+@kernel
 def _find_runs(axial: NDArray[np.int64], lateral: int) -> NDArray[np.int64]:
     """The first column and the shift of each run of up to STRIP columns that share their shift."""
     first, stop = max(-lateral, 0), min(len(axial) - lateral, len(axial)) - STRIP + 1

@@ -5,9 +5,10 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from retinad.processors.backend import CPU, Backend, Span, places
-from retinad.processors.base import Image
-from retinad.processors.vectors import Integer, add_pairs, fma, kernel, load, store, zeros
+from retinad.arrays import Image
+from retinad.kernels.backend import CPU, Backend, Span, places
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import Integer, add_pairs, fma, load, store, zeros
 
 _LANES = 64
 

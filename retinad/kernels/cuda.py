@@ -14,10 +14,10 @@ import cupyx
 import numba
 import numpy as np
 
+from retinad.arrays import Image
+from retinad.kernels.backend import Backend, Result
+from retinad.kernels.ptx import ENTRY, ptx_of
 from retinad.memory import PerThread, Scratch
-from retinad.processors.backend import Backend, Result
-from retinad.processors.base import Image
-from retinad.processors.ptx import ENTRY, ptx_of
 
 _MANY_THREADS = 2**14
 _LARGE_BLOCK, _SMALL_BLOCK = 128, 8  # a few threads with much to do are spread over all of the GPU's processors

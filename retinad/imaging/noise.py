@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retinad.processors.backend import CPU
-from retinad.processors.base import Image
-from retinad.processors.filters import average_cells
-from retinad.processors.vectors import Integer, fma, kernel, load, total, zeros
+from retinad.arrays import Image
+from retinad.imaging.filters import average_cells
+from retinad.kernels.backend import CPU
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import Integer, fma, load, total, zeros
 
 _ROWS = 4  # of a tile, which is 16 columns wide
 _LAG = np.int64(2)  # far enough apart for the noise of two pixels to be nearly independent

@@ -9,11 +9,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.memory import recycled
-from retinad.processors.backend import CPU, Backend
-from retinad.processors.base import Image
-from retinad.processors.noise import Noise, estimate_noise, measure_correlation
-from retinad.processors.registration import (
+from retinad.arrays import Image
+from retinad.imaging.noise import Noise, estimate_noise, measure_correlation
+from retinad.imaging.registration import (
     OUTSIDE,
     STRIP,
     Landmarks,
@@ -22,7 +20,10 @@ from retinad.processors.registration import (
     similarity,
     subtract_aligned,
 )
-from retinad.processors.vectors import kernel, load, local, store, where_less, zeros
+from retinad.kernels.backend import CPU, Backend
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import load, local, store, where_less, zeros
+from retinad.memory import recycled
 
 MARGIN = (8, 16)  # mirrored rows and columns on each side, at the least
 _BLANK = np.ones((5, 9), np.uint8)  # an area of one value that holds this shape was filled in or saturated

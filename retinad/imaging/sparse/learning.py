@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.base import Image
-from retinad.processors.sparse.pursuit import Dictionary
+from retinad.arrays import Image
+from retinad.imaging.sparse.pursuit import Dictionary
 
 
 def k_svd(signals: Image, start: Image, count: int, rounds: int = 6) -> Dictionary:

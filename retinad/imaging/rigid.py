@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from retinad.processors.base import Image
+from retinad.arrays import Image
 
 Motion = NDArray[np.float64]  # 2x3: takes (column, row, 1) in the reference to (column, row) in the other frame
 STILL: Motion = np.eye(2, 3)

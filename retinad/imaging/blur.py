@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, optimize
 
-from retinad.processors.base import Image
-from retinad.processors.filters import gaussian
+from retinad.arrays import Image
+from retinad.imaging.filters import gaussian
 
 KEPT_BLUR = 0.7  # pixels; a well-sampled picture has about this much, and rings with less
 _TILE = 128

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from retinad.processors.base import Image
+from retinad.arrays import Image
 
 Size = tuple[int, int]  # rows, columns
 PATCHES_AT_ONCE = 1024  # few enough for their correlations with a dictionary to stay in the cache

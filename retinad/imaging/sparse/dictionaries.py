@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.processors.base import Image
-from retinad.processors.sparse.patches import Size
+from retinad.arrays import Image
+from retinad.imaging.sparse.patches import Size
 
 Atoms = NDArray[np.float64]
 Fixed = Literal["dct", "haar", "nonlinear"]

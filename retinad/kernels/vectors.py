@@ -1,4 +1,4 @@
-"""Vectors of float32 for numba kernels, and the decorator that compiles those kernels.
+"""Vectors of float32 for numba kernels.
 
 Numba vectorises a loop only when it can prove that safe, and a sum only under fast-math, whose rounding changes from
 one compilation to the next. These vectors are LLVM's own: any CPU runs them on the widest registers that it has, and
@@ -8,41 +8,17 @@ Arrays are 2-D, float32 and C-contiguous. Indices are checked only under NUMBA_B
 """
 
 import operator
-import zlib
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 Integer = int | np.int64  # for each plain constant that a kernel passes, numba compiles the callee anew
 
 PATCH = 8  # the side of the square that `load_patch` reads into one vector
-_VERSION = zlib.crc32(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("vectors.py", "filters.py")))
-
-
-def kernel(function: Function, nogil: bool = True) -> Function:
-    """Compile on first use, cache on disk, and run without the GIL.
-
-    Numba renews a cache only when the function's own file changes. So a kernel calls no kernel of another file but
-    filters.py, and the checksum of that file and this one is part of the cache's name.
-    """
-    function.__qualname__ += f"_{_VERSION:08x}"
-    options: dict[str, Any] = {"nogil": nogil, "error_model": "numpy", "no_cfunc_wrapper": True}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # there is no folder that the cache may be written to
-        return cast(Function, numba.njit(**options)(function))
-
-
-def brief_kernel(function: Function) -> Function:
-    """A kernel of a few microseconds. It keeps the GIL, because getting that back from other threads takes longer."""
-    return kernel(function, nogil=False)
 
 
 class _Vector(types.Type):

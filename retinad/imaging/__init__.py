@@ -1,0 +1,1 @@
+"""Arithmetic that the processors share: noise, registration, filters, blur and sparse coding."""

@@ -1,0 +1,1 @@
+"""Vectors, workspaces and the GPU: the only place that touches a compiler's insides."""
