@@ -2,7 +2,7 @@
 
     python benchmarks/ao_paper_test.py [--mosaics 30] [--psfs 100] [MODEL ...]
 
-MODEL is one of `ao-cnn`, or blind-deconv, which is the method that the paper compares with.
+MODEL is one of `ao-cnn`, or blind-deconv.
 
 The mosaics are 128x128 pixels, at eccentricities of 0.5 to 1.5 mm, and span [0, 1]. Each figure is the mean and
 the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones` with the

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from retinad.arrays import Image
-from retinad.imaging.blur import gaussian_blur, measure_gaussian_blur
+from retinad.imaging.blur import KEPT_BLUR, gaussian_blur
 from retinad.imaging.planes import scaled, white_noise_level
 from retinad.imaging.rigid import match_shift
 from retinad.processors.base import Processor
-from retinad.processors.blind_deconv.alternation import deconvolve, estimate_blurs
+from retinad.processors.blind_deconv.alternation import estimate_blurs, fuse
+from retinad.processors.blind_deconv.wiener import deblur
 from retinad.settings import Settings
 
 LEAST_CORRELATION = 0.5
@@ -21,7 +22,7 @@ LEAST_CORRELATION = 0.5
 
 class BlindDeconvSettings(Settings):
     neighbours: int = Field(0, ge=0, le=3, description="frames used on each side; each has a blur of its own")
-    blur_size: int = Field(15, ge=3, le=31, description="the side of the blur, in pixels")
+    blur_size: int = Field(15, ge=3, le=31, description="with neighbours, the side of each frame's blur, in pixels")
 
     @field_validator("blur_size")
     @classmethod
@@ -53,10 +54,10 @@ class BlindDeconv(Processor[tuple[Image, float]]):
             return image * np.float32(unit)
         others = (_aligned(image, other[0]) for other in window if other and other is not own)
         frames = (np.stack([image, *(other for other in others if other is not None)]) - mean) / contrast
-        noise_level = white_noise_level(frames[0])
-        start = gaussian_blur(measure_gaussian_blur([image]), self.settings.blur_size // 2)
-        blurs = estimate_blurs(frames, start, noise_level)
-        return (deconvolve(frames, blurs, noise_level) * contrast + mean) * np.float32(unit)
+        if len(frames) > 1:
+            start = gaussian_blur(KEPT_BLUR, self.settings.blur_size // 2)
+            image = fuse(frames, estimate_blurs(frames, start, white_noise_level(frames[0]))) * contrast + mean
+        return deblur(image) * np.float32(unit)
 
 
 def _aligned(image: Image, other: Image) -> Image | None:

@@ -10,7 +10,6 @@ import scipy.linalg
 from scipy import fft, ndimage
 
 from retinad.arrays import Image
-from retinad.imaging.blur import blurred, kept_of
 
 ESTIMATION_SIDE = 256  # the blur is estimated on a central square of this size
 ALTERNATIONS = 6
@@ -18,7 +17,6 @@ IMAGE_STEPS, BLUR_STEPS = 12, 30
 LEAST_NOISE = 0.02  # of the contrast; stands for what the model of one blur cannot explain
 STEEPNESS = 3.5  # the sharp image's expected gradient, over that of a smoothed frame
 DOUBT = 0.25  # how much of the image's uncertainty the blur step allows for
-FINAL_WEIGHT = 4.0  # as in the paper, the last image step trusts the frames more than the alternation does
 CLEAR_OF_NOISE = 10.0  # the ratio of signal to noise above which frames are asked to agree
 
 
@@ -55,13 +53,13 @@ class _Periodic:
         return np.asarray(fft.irfft2(spectra, self.shape)[..., near[:, None], near], np.float32)
 
 
-def image_step(data: _Periodic, blurs: Image, weight: float, image: Image, steps: int) -> Image:
+def image_step(data: _Periodic, blurs: Image, image: Image) -> Image:
     """Alternate between the least-squares image, in the Fourier domain, and its shrunken gradient."""
     transfer, penalty = data.transfer(blurs), 1 / data.steepness
-    matched = weight / penalty * (transfer.conj() * data.spectra).sum(axis=0)
-    gain = weight / penalty * np.square(np.abs(transfer)).sum(axis=0) + data.slopes
+    matched = data.weight / penalty * (transfer.conj() * data.spectra).sum(axis=0)
+    gain = data.weight / penalty * np.square(np.abs(transfer)).sum(axis=0) + data.slopes
     multiplier = np.zeros((2, *data.shape), np.float32)
-    for _ in range(steps):
+    for _ in range(IMAGE_STEPS):
         gradient = np.stack([np.roll(image, -1, axis) - image for axis in (0, 1)]) + multiplier
         size = np.sqrt(np.square(gradient).sum(axis=0))
         multiplier = gradient / np.maximum(size * penalty, 1)  # what shrinking by 1 / penalty takes away
@@ -119,15 +117,20 @@ def estimate_blurs(frames: Image, start: Image, noise_level: float) -> Image:
     data = _Periodic(frames[:, top : top + ESTIMATION_SIDE, left : left + ESTIMATION_SIDE], side, noise_level)
     image, agreement = data.frames.mean(axis=0), _agreement(data, side)
     for _ in range(ALTERNATIONS):
-        image = image_step(data, blurs, data.weight, image, IMAGE_STEPS)
+        image = image_step(data, blurs, image)
         blurs = blur_step(data, image, blurs, agreement)
     return blurs
 
 
-def deconvolve(frames: Image, blurs: Image, noise_level: float) -> Image:
-    """The image stays where the first frame has it, wherever that frame's blur has its centre."""
-    data = _Periodic(frames, blurs.shape[-1], noise_level)
-    image = image_step(data, blurs, FINAL_WEIGHT * data.weight, data.frames[0], 2 * IMAGE_STEPS)
+def fuse(frames: Image, blurs: Image) -> Image:
+    """The least-squares image, blurred at each frequency as little as the sharpest frame is there.
+
+    Frames show how their blurs differ, and not what they share. The image stays where the first frame has it.
+    """
+    data = _Periodic(frames, blurs.shape[-1], 0)
+    transfer = data.transfer(blurs)
+    gains = np.abs(transfer) + 1e-9
+    spectrum = (transfer.conj() * data.spectra).sum(axis=0) * gains.max(axis=0) / np.square(gains).sum(axis=0)
     offset = np.subtract(ndimage.center_of_mass(blurs[0]), blurs.shape[-1] // 2)
-    moved = fft.irfft2(ndimage.fourier_shift(fft.rfft2(image), offset, data.shape[1]), data.shape)
-    return blurred(moved[: data.rows, : data.columns].astype(np.float32), kept_of(blurs[0]))
+    moved = fft.irfft2(ndimage.fourier_shift(spectrum, offset, data.shape[1]), data.shape)
+    return np.asarray(moved[: data.rows, : data.columns], np.float32)
