@@ -17,7 +17,7 @@ Floats = NDArray[np.floating[Any]]
 SPECKLE_LEVEL = 30.0  # standard deviation, in grey levels
 _VITREOUS = 52.0
 # From the top: thickness in shares of the depth, the share of it that the fovea removes, and grey level.
-_LAYERS = np.array(
+LAYERS = np.array(
     [
         (0.022, 0.92, 188),  # nerve fibres
         (0.046, 0.97, 112),  # ganglion cells
@@ -36,7 +36,7 @@ _LAYERS = np.array(
         (0.005, 0.00, 176),  # Bruch's membrane
     ]
 )
-_OUTER_NUCLEAR, _DRUSEN = 5, 13
+OUTER_NUCLEAR, DRUSEN = 5, 13
 _CHOROID = 138.0
 _TEXTURE_PLANES = 24
 
@@ -62,7 +62,7 @@ def oct_truth(frames: int, rows: int = 450, columns: int = 900, seed: int = 0) -
         across = np.linspace(-1, 1, columns) + motion[0]
         slow = 0.6 * (index - frames // 2) / max(frames, 100)
         boundaries = rows * (_boundaries(across, slow, drusen) + motion[1] + motion[2] * across)
-        image = _paint_layers(boundaries, rows)
+        image = paint_layers(boundaries, np.r_[_VITREOUS, LAYERS[:, 2], _VITREOUS], rows)
         below = (np.arange(rows, dtype=np.float32)[:, None] - boundaries[-1].astype(np.float32)) / rows
         image += _choroid(below, texture, slow, motion)
         _add_vessels(image, boundaries, across, vessels[:, 0] + slow * vessels[:, 1], vessels[:, 2])
@@ -89,30 +89,30 @@ def _boundaries(across: Floats, slow: float, drusen: Floats) -> Floats:
     """The depth of the top of every layer, and last of the choroid, for each A-scan."""
     radius = np.hypot(across, slow)
     pit, rim = np.exp(-((radius / 0.17) ** 2)), 1 + 0.22 * np.exp(-(((radius - 0.36) / 0.25) ** 2))
-    thickness = _LAYERS[:, :1] * (1 - _LAYERS[:, 1:2] * pit)
+    thickness = LAYERS[:, :1] * (1 - LAYERS[:, 1:2] * pit)
     thickness[0] *= 0.35 + 0.9 * radius * (1 + 0.6 * np.tanh(3 * across))  # thicker towards the disc
-    thickness[1:_OUTER_NUCLEAR] *= rim * (1 - 0.15 * radius**2)
+    thickness[1:OUTER_NUCLEAR] *= rim * (1 - 0.15 * radius**2)
     centre, centre_slow, width, height = drusen.T[:, :, None]
     distance = ((across - centre) ** 2 + (slow - centre_slow) ** 2) / width**2
-    thickness[_DRUSEN] = (height * np.exp(-np.minimum(distance, 30))).max(axis=0)
-    thickness[_OUTER_NUCLEAR] -= 0.8 * thickness[_DRUSEN]
+    thickness[DRUSEN] = (height * np.exp(-np.minimum(distance, 30))).max(axis=0)
+    thickness[OUTER_NUCLEAR] -= 0.8 * thickness[DRUSEN]
     floor = 0.56 - 0.07 * radius**2 + 0.015 * across
     return np.vstack([floor - np.cumsum(thickness[::-1], axis=0)[::-1], floor])
 
 
-def _paint_layers(boundaries: Floats, rows: int) -> NDArray[np.float32]:
-    """Sum a step at each boundary down the A-scans, shared between the two rows that it falls between."""
+def paint_layers(boundaries: Floats, levels: Floats, rows: int) -> NDArray[np.float32]:
+    """Sum a step at each boundary down the A-scans, shared between the two rows that it falls between.
+
+    `levels` are those above the first boundary and below each: one number for a layer, or one for each A-scan.
+    """
     columns = np.arange(boundaries.shape[1])
     steps = np.zeros((rows + 2, len(columns)), np.float32)
-    steps[0] = _VITREOUS
-    jumps = np.diff([_VITREOUS, *_LAYERS[:, 2], _VITREOUS])
-    for depth, jump in zip(np.clip(boundaries, 0, rows), jumps, strict=True):
+    steps[0] = levels[0]
+    for depth, jump in zip(np.clip(boundaries, 0, rows), np.diff(levels, axis=0), strict=True):
         row = depth.astype(int)
         steps[row, columns] += jump * (1 - depth + row)
         steps[row + 1, columns] += jump * (depth - row)
-    for row in range(1, rows):
-        steps[row] += steps[row - 1]
-    return steps[:rows]
+    return np.cumsum(steps[:rows], axis=0)
 
 
 def _choroid(below: Floats, texture: Floats, slow: float, motion: Floats) -> Floats:
@@ -145,6 +145,6 @@ def _add_vessels(image: Floats, boundaries: Floats, across: Floats, centres: Flo
 def _add_foci(image: Floats, boundaries: Floats, rng: np.random.Generator) -> None:
     rows, columns = image.shape
     for column in rng.integers(0, columns, 3):
-        row = rng.uniform(0.2, 0.8) * np.diff(boundaries[_OUTER_NUCLEAR : _OUTER_NUCLEAR + 2, column])[0]
-        centre = (int(column), int(boundaries[_OUTER_NUCLEAR, column] + row))
+        row = rng.uniform(0.2, 0.8) * np.diff(boundaries[OUTER_NUCLEAR : OUTER_NUCLEAR + 2, column])[0]
+        centre = (int(column), int(boundaries[OUTER_NUCLEAR, column] + row))
         cv2.ellipse(image, centre, (round(columns / 260), round(rows / 130)), 0, 0, 360, (175,), -1)
