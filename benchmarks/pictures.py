@@ -13,7 +13,8 @@ from PIL import Image
 import retinad
 from retinad.simulate.ao import ao_video
 from retinad.simulate.fundus import fundus_scene
-from retinad.simulate.oct import oct_volume
+from retinad.simulate.oct import oct_volume, speckle
+from retinad.simulate.oct_eyes import random_eye
 
 
 def pair(name, raw, restored, zoom):
@@ -27,8 +28,12 @@ def pair(name, raw, restored, zoom):
 
 volume, cones = np.stack(list(oct_volume(48)))[22:27], next(ao_video(1))
 crop, corner = np.s_[80:260, 480:780], np.s_[150:240, 150:300]
-for name in ("mwnnm", "oct-sparse"):
-    pair(name, volume[2][crop], retinad.restore(volume, name)[2][crop], 1)
+pair("oct-sparse", volume[2][crop], retinad.restore(volume, "oct-sparse")[2][crop], 1)
+rng = np.random.default_rng(5)
+eyes = random_eye(rng, 4.0 * np.arange(5), (256, 420)).b_scans
+noisy = np.stack([speckle(b_scan + 15, rng) for b_scan in eyes])
+for name in ("mwnnm", "oct-cnn"):
+    pair(name, noisy[2], retinad.restore(noisy, name)[2], 1)
 for name in ("ao-cnn", "blind-deconv"):
     pair(name, cones[corner], retinad.restore(cones, name)[corner], 2)
 scene = fundus_scene(360)

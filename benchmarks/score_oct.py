@@ -90,15 +90,16 @@ def mean_score(restore: Restorer, data: Path, seed: int = 0, contrast: int = 70)
     return {key: round(float(np.mean([row[key] for row in rows])), 3) for key in rows[0]}
 
 
-def product(processor: str, rows: int = 1, columns: int = 1) -> Restorer:
-    """The installed retinad at its defaults, shown only every Nth row and column."""
+def product(processor: str, rows: int = 1, columns: int = 1, **settings: object) -> Restorer:
+    """The installed retinad with these settings, shown only every Nth row and column."""
     import retinad
 
-    settings = {"upsample": (rows, columns)} if rows * columns > 1 else {}
+    if rows * columns > 1:
+        settings["upsample"] = rows, columns
 
     def restore(window: np.ndarray) -> np.ndarray:
         restored = retinad.restore(window[:, ::rows, ::columns], processor, **settings)
-        return restored[MIDDLE, : window.shape[1], : window.shape[2]]
+        return restored[len(window) // 2, : window.shape[1], : window.shape[2]]
 
     return restore
 

@@ -34,7 +34,7 @@ from retinad.processors import load_processor
 
 B_SCANS = [(450, 900), (256, 256), (496, 768), (1024, 512), (2048, 1000)]
 AO_FRAMES = [(512, 512), (150, 150), (846, 584), (1500, 1500)]
-FRAMES = {"mwnnm": b_scans, "oct-sparse": b_scans, "sparse-code": b_scans, "ao-cnn": ao_frames}
+FRAMES = {"mwnnm": b_scans, "oct-cnn": b_scans, "oct-sparse": b_scans, "sparse-code": b_scans, "ao-cnn": ao_frames}
 FRAMES |= {"blind-deconv": ao_frames, "fundus-sr": ao_frames}
 
 
@@ -92,7 +92,7 @@ def daemon_rate(processor, frames):
 def interface_row(processor, count, shape):
     frames = FRAMES[processor](max(count, 50), shape)[:count]
     library = library_rate(processor, frames, 1 if frames.size > 2e8 else 2)
-    peer = processor in ("mwnnm", "oct-sparse", "ao-cnn") and peer_rate(processor, shape)
+    peer = processor in ("mwnnm", "oct-cnn", "oct-sparse", "ao-cnn") and peer_rate(processor, shape)
     command, command_memory = command_rate(processor, frames)
     daemon, draining, memory = daemon_rate(processor, frames)
     shares = [f"{figure(rate)} ({rate / library:.0%})" for rate in (command, daemon, draining)]
@@ -104,6 +104,7 @@ def interface_row(processor, count, shape):
 def interfaces():
     scans = [("mwnnm", count, B_SCANS[0]) for count in (1000, 60, 3)]
     scans += [("mwnnm", min(400_000_000 // math.prod(shape), 4000), shape) for shape in B_SCANS[1:]]
+    scans += [("oct-cnn", 500, B_SCANS[0]), ("oct-cnn", 2000, B_SCANS[1]), ("oct-cnn", 100, B_SCANS[-1])]
     scans += [("ao-cnn", count, AO_FRAMES[0]) for count in (1000, 60, 3)]
     scans += [("ao-cnn", min(100_000_000 // math.prod(shape), 4000), shape) for shape in AO_FRAMES[1:]]
     scans += [(name, 12, shape) for name in ("oct-sparse", "sparse-code") for shape in ((256, 256), (1024, 512))]
@@ -113,9 +114,8 @@ def interfaces():
 
 
 def sizes():
-    """All frames are simulated, because the time that `mwnnm` takes also depends on how much of a B-scan is retina."""
     rows = [("Processor", "Frame", "uint8", "uint16", "float32", "ns a pixel", "2 threads over 1")]
-    for processor, shapes, pixels in (("mwnnm", B_SCANS, 5e7), ("ao-cnn", AO_FRAMES, 1e7)):
+    for processor, shapes, pixels in (("mwnnm", B_SCANS, 5e7), ("oct-cnn", B_SCANS, 2e7), ("ao-cnn", AO_FRAMES, 1e7)):
         for shape in shapes:
             frames = FRAMES[processor](max(int(pixels / math.prod(shape)), 8), shape, real=False)
             kinds = np.uint8(frames / frames.max() * 255), np.uint16(frames), np.float32(frames)
@@ -132,7 +132,7 @@ def gpu():
         return "needs an NVIDIA GPU, and the extra gpu"
     rows = [("Processor", "Scan", "GPU", "GPU, 2 threads", "CPU", "CPU, 2 threads", "Command", "Daemon")]
     scans = [("mwnnm", 2000, B_SCANS[0]), ("mwnnm", 2000, B_SCANS[1]), ("mwnnm", 300, B_SCANS[-1])]
-    for processor, count, shape in [*scans, ("ao-cnn", 1000, AO_FRAMES[0])]:
+    for processor, count, shape in [*scans, ("oct-cnn", 1000, B_SCANS[0]), ("ao-cnn", 1000, AO_FRAMES[0])]:
         frames, rates = FRAMES[processor](count, shape), []
         for device in ("cuda", "cpu"):
             library_rate(processor, frames[:50], 1, device=device)  # each thread's first frame takes its memory

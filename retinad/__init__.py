@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from retinad.io.scan import open_scan
     from retinad.processors.offline import restore
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["DeliveryError", "InputError", "Publisher", "RetinadError", "UsageError", "open_scan", "restore"]
 
 _HOMES = {"Publisher": "retinad.io.publisher", "open_scan": "retinad.io.scan", "restore": "retinad.processors.offline"}

@@ -13,8 +13,15 @@ from numpy.typing import NDArray
 
 Held = TypeVar("Held")
 
-_MOST_SPARE_BYTES = 2**26  # of one size of frame, or of one ended thread's scratch
-_MOST_KEPT = 256
+MOST_SPARE_BYTES = 2**26  # of one size of frame, or of one ended thread's workspaces
+_CACHE_LINE = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
+    """`np.empty` that starts on a cache line, so that no vector straddles two."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 def recycled(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
@@ -24,7 +31,7 @@ def recycled(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
     try:
         memory = spares.pop()
     except IndexError:
-        memory = np.empty(size, np.uint8)
+        memory = aligned((size,), np.uint8)
     array: NDArray[Any] = np.frombuffer(memory.data, dtype)  # the base of all its views
     weakref.finalize(array, spares.append, memory)
     return array.reshape(shape)
@@ -32,7 +39,7 @@ def recycled(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
 
 @lru_cache(maxsize=6)
 def _spares(size: int) -> deque[NDArray[np.uint8]]:
-    return deque(maxlen=_MOST_SPARE_BYTES // max(size, 2**20))
+    return deque(maxlen=MOST_SPARE_BYTES // max(size, 2**20))
 
 
 class PerThread(Generic[Held]):
@@ -58,27 +65,3 @@ class PerThread(Generic[Held]):
     def _hand_on(self, held: Held) -> None:
         if self._is_worth_keeping(held):
             self._spare.append(held)
-
-
-class Scratch:
-    """2-D float32 arrays by name. Each holds what its last user left."""
-
-    def __init__(self, empty: Callable[[int, type], NDArray[Any]] = np.empty) -> None:
-        self.kept: dict[object, Any] = {}  # views of the arrays, and whatever else is of use until one of them moves
-        self._empty = empty
-        self._memory: dict[str, NDArray[Any]] = {}
-
-    def __call__(self, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
-        view: NDArray[Any] | None = self.kept.get((name, shape))
-        if view is None:
-            size = shape[0] * shape[1]
-            if name not in self._memory or self._memory[name].size < size:
-                self._memory[name] = self._empty(size, np.float32)
-                self.kept.clear()
-            elif len(self.kept) > _MOST_KEPT:
-                self.kept.clear()
-            view = self.kept[name, shape] = self._memory[name][:size].reshape(shape)
-        return view
-
-    def is_small(self) -> bool:
-        return sum(memory.nbytes for memory in self._memory.values()) <= _MOST_SPARE_BYTES

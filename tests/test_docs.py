@@ -20,7 +20,12 @@ from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("retinad/models/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("retinad/models/*.md")),
+]
 VOLUME, VIDEO = np.stack(list(oct_volume(5, 64, 96))), np.stack(list(ao_video(13, 64, 64)))
 # These run for long, hold the default ports, or need a GPU. Other tests run them; here their arguments are checked.
 PARSED_ONLY = re.compile(r"^(run|train|doctor)\b|--cluster|rig\.onnx|device=cuda")

@@ -8,20 +8,24 @@ from retinad.kernels.backend import CPU
 from retinad.memory import recycled
 
 
-def scratch_of_a_new_thread(shape):
+def one_buffer(allocate, rows, columns):
+    return (allocate((rows, columns)),)
+
+
+def workspace_of_a_new_thread(shape):
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(CPU.scratch, "test", shape).result()
+        return pool.submit(CPU.workspace, one_buffer, *shape).result()
 
 
-def test_scratch_passes_from_a_thread_that_has_ended_to_the_next_unless_it_is_large():
-    assert scratch_of_a_new_thread((4, 4)) is scratch_of_a_new_thread((4, 4))
-    assert scratch_of_a_new_thread((8192, 4096)) is not scratch_of_a_new_thread((8192, 4096))
+def test_a_workspace_passes_from_a_thread_that_has_ended_to_the_next_unless_it_is_large():
+    assert workspace_of_a_new_thread((4, 4)) is workspace_of_a_new_thread((4, 4))
+    assert workspace_of_a_new_thread((8192, 4096)) is not workspace_of_a_new_thread((8192, 4096))
 
 
-def test_running_threads_do_not_share_scratch():
-    scratch_of_a_new_thread((4, 4))
+def test_running_threads_do_not_share_a_workspace():
+    workspace_of_a_new_thread((4, 4))
     with ThreadPoolExecutor(1) as pool:
-        assert pool.submit(CPU.scratch, "test", (4, 4)).result() is not scratch_of_a_new_thread((4, 4))
+        assert pool.submit(CPU.workspace, one_buffer, 4, 4).result() is not workspace_of_a_new_thread((4, 4))
 
 
 def test_memory_that_nothing_uses_is_handed_out_again():

@@ -138,7 +138,7 @@ def test_cuda_is_reported_only_where_it_runs(tmp_path, monkeypatch, capfd):
     """With a driver but no usable GPU, ONNX Runtime accepts the request and runs on the CPU."""
     if session.open_session("default", "auto").device == "cuda":
         pytest.skip("this machine has a working GPU")
-    monkeypatch.setattr(session, "_has_cuda_driver", lambda: True)
+    monkeypatch.setattr(session, "has_cuda_driver", lambda: True)
     model = single_operator(tmp_path / "same.onnx", "Identity")
     assert load_processor("ao-cnn", {"model": model}).device == "cpu"
     with pytest.raises(UsageError, match="'cuda' is not available"):
@@ -164,7 +164,7 @@ def test_restoring_is_silent_and_needs_no_torch():
     assert (result.stdout, result.stderr) == ("1 set()\n", "")
 
 
-@pytest.mark.parametrize("name", ["default", "fei2017"])
+@pytest.mark.parametrize("name", ["default", "fei2017", "oct"])
 def test_each_card_describes_its_file(name):
     path = session.SHIPPED[name]
     card = path.with_suffix(".md").read_text(encoding="utf-8")

@@ -1,16 +1,18 @@
-"""The `device` setting: on a GPU where there is one, and on an imitation of CuPy everywhere."""
+"""The `device` setting: on a GPU where there is one, and on an imitation of numba-cuda everywhere."""
 
 import importlib
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
-from gpu_imitation import Cupy
+from gpu_imitation import Cuda
 
 import retinad
 from retinad.errors import UsageError
-from retinad.kernels import ptx
+from retinad.kernels.driver import has_cuda_driver
 from retinad.processors import load_processor
 from retinad.processors.mwnnm import device
 from retinad.simulate.oct import oct_volume
@@ -45,8 +47,14 @@ def assert_cuda_agrees_with_the_cpu_and_with_itself(frames, settings):
 
 
 @pytest.fixture
-def gpu():
-    if not pytest.importorskip("cupy", reason="needs CuPy, from the extra gpu").is_available():
+def cuda():
+    pytest.importorskip("numba_cuda", reason="needs numba-cuda, from the extra gpu")
+    return importlib.import_module("numba.cuda")
+
+
+@pytest.fixture
+def gpu(cuda):
+    if not (has_cuda_driver() and cuda.is_available()):
         pytest.skip("needs an NVIDIA GPU")
 
 
@@ -60,26 +68,31 @@ def test_a_gpu_agrees_on_whole_b_scans(gpu, shape):
     assert_cuda_agrees_with_the_cpu_and_with_itself(moved_with_a_lesion_and_blanks(*shape), {})
 
 
-@pytest.fixture
-def cupy(monkeypatch):
-    imitation = Cupy()
-    for name in ("cupy", "cupyx"):
-        monkeypatch.setitem(sys.modules, name, imitation)
+def import_backend_with(cuda, monkeypatch):
+    monkeypatch.setitem(vars(numba), "cuda", cuda)
     monkeypatch.setitem(sys.modules, "retinad.kernels.cuda", None)  # brings back the real one, if any, afterwards
     del sys.modules["retinad.kernels.cuda"]
-    importlib.import_module("retinad.kernels.cuda").ptx_of = imitation.compile
+    return importlib.import_module("retinad.kernels.cuda")
+
+
+@pytest.fixture
+def imitation(monkeypatch):
+    cuda = Cuda()
+    import_backend_with(cuda, monkeypatch)
+    monkeypatch.setattr(device, "has_cuda_driver", lambda: True)
+    monkeypatch.setattr(device, "find_spec", lambda _: True)
     device._checked_gpu.cache_clear()
-    yield imitation
+    yield cuda
     device._checked_gpu.cache_clear()
 
 
 @each_scan
-def test_the_order_of_a_gpus_threads_changes_no_pixel(cupy, frames, settings):
+def test_the_order_of_a_gpus_threads_changes_no_pixel(imitation, frames, settings):
     assert_cuda_agrees_with_the_cpu_and_with_itself(frames, settings)
 
 
-def test_what_a_thread_keeps_from_other_scans_changes_no_pixel(cupy):
-    """It keeps routines and graphs, and its scratch arrays move as they grow."""
+def test_what_a_thread_keeps_from_other_scans_changes_no_pixel(imitation):
+    """It keeps its workspaces and the memory of its tables."""
     gpu, cpu = (load_processor("mwnnm", {"device": name}) for name in ("cuda", "cpu"))
     rng = np.random.default_rng(0)
     for rows, columns, count in rng.integers(1, [40, 60, 6], (14, 3)).tolist() * 2:
@@ -92,14 +105,18 @@ def test_what_a_thread_keeps_from_other_scans_changes_no_pixel(cupy):
         np.testing.assert_allclose(restored, expected, atol=1e-5)
 
 
-def test_every_kernel_compiles_for_a_gpu_and_needs_no_library(cupy):
+def test_every_kernel_compiles_for_a_gpu_and_needs_no_library(cuda, imitation, monkeypatch):
     load_processor("mwnnm", {"device": "cuda"})
-    checked = list(cupy.programs)
+    checked = set(imitation.programs)
     retinad.restore(SCANS["moved, with a lesion and blanks"][0], device="cuda", threads=1)
-    assert cupy.programs == checked, "the trial at the start misses a kernel"
-    for program in checked:
-        text = ptx.ptx_of(*program)
-        assert f".entry {ptx.ENTRY}(" in text
+    assert imitation.programs == checked, "the trial at the start misses a kernel"
+    oldest = SimpleNamespace(compute_capability=(7, 5))
+    monkeypatch.setattr(importlib.import_module("numba.cuda.dispatcher"), "get_current_device", lambda: oldest)
+    backend = import_backend_with(cuda, monkeypatch)
+    for kernel, arguments in checked:
+        signature = numba.typeof((0,) * 6), arguments
+        text, _ = cuda.compile_ptx(backend._launcher(kernel).py_func, signature, cc=oldest.compute_capability)
+        assert ".entry" in text
         assert "st.global" in text
         assert ".extern" not in text
 
@@ -107,7 +124,7 @@ def test_every_kernel_compiles_for_a_gpu_and_needs_no_library(cupy):
 @pytest.mark.parametrize(
     ("settings", "expected"), [({}, "cuda"), ({"device": "cpu"}, "cpu"), ({"preset": "thesis"}, "cpu")]
 )
-def test_auto_chooses_a_gpu_that_works(cupy, settings, expected):
+def test_auto_chooses_a_gpu_that_works(imitation, settings, expected):
     assert load_processor("mwnnm", settings).device == expected
 
 
@@ -117,30 +134,29 @@ def no_device(*_):
 
 @pytest.mark.parametrize(
     ("name", "fault", "reason"),
-    [("empty", no_device, "device is detected"), ("_run", lambda *_: None, "differs from the CPU's")],
+    [("device_array", no_device, "device is detected"), ("run", lambda *_: None, "differs from the CPU's")],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_a_gpu_that_is_missing_or_wrong_is_not_used(cupy, caplog, name, fault, reason):
-    setattr(cupy, name, fault)
+def test_a_gpu_that_is_missing_or_wrong_is_not_used(imitation, caplog, name, fault, reason):
+    setattr(imitation, name, fault)
     assert load_processor("mwnnm", {}).device == "cpu"
     assert reason in caplog.text
     with pytest.raises(UsageError, match=rf"^device 'cuda' is not available: .*{reason}\)$"):
         load_processor("mwnnm", {"device": "cuda"})
 
 
-def test_without_cupy_auto_is_quiet_and_cuda_is_one_sentence(cupy, monkeypatch, caplog):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    del sys.modules["retinad.kernels.cuda"]
+@pytest.mark.parametrize("lacking", ["has_cuda_driver", "find_spec"])
+def test_without_a_driver_or_the_extra_auto_is_quiet_and_cuda_is_one_sentence(imitation, monkeypatch, caplog, lacking):
+    monkeypatch.setattr(device, lacking, lambda *_: None)
     assert load_processor("mwnnm", {}).device == "cpu"
     assert not caplog.text
     with pytest.raises(UsageError, match=r"^device 'cuda' is not available: .*'\.\[gpu\]'.*$"):
         load_processor("mwnnm", {"device": "cuda"})
 
 
-def test_the_cpu_path_does_not_import_cupy(tmp_path):
-    (tmp_path / "cupy.py").write_text("raise SystemExit('CuPy was imported')")
-    program = "import retinad; retinad.restore([[1, 2]], device='cpu')"
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+def test_the_cpu_path_does_not_import_cuda():
+    program = "import sys, retinad; retinad.restore([[1, 2]], device='cpu'); assert 'numba.cuda' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_the_thesis_preset_refuses_cuda():

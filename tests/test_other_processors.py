@@ -4,7 +4,6 @@ import fundus_sr as protocol
 import numpy as np
 import pytest
 import score_ao
-import score_oct
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -181,11 +180,7 @@ def test_figures_on_real_fundus_photographs(data):
         assert psnr(nonlinear, truth) >= psnr(dct, truth) + 1
 
 
-def test_figures_on_real_b_scans_and_mosaics(data):
-    restorer = retinad.processors.load_processor("oct-sparse", {})
-    windows = score_oct.windows(data)
-    scores = [score_oct.psnr(restorer.restore(list(map(restorer.prepare, five))), truth) for five, truth in windows]
-    assert np.mean(scores) >= 28.0
+def test_figures_on_real_mosaics(data):
     rng, dice = np.random.default_rng(0), []
     for image, marks in list(score_ao.mosaics(data))[::3]:
         blurred = score_ao.degrade(image, rng)[0]

@@ -10,11 +10,13 @@ import retinad
 from retinad.cli.train import train
 from retinad.errors import RetinadError, UsageError
 from retinad.models.session import open_session
+from retinad.simulate.oct import oct_volume
 
 torch = pytest.importorskip("torch", reason="training needs torch: pip install '.[train]'")
 
 from retinad.models.training import export, loop, losses, networks  # noqa: E402
-from retinad.models.training.examples import Scenes, batches  # noqa: E402
+from retinad.models.training.cone_scenes import ConeScenes  # noqa: E402
+from retinad.models.training.examples import batches  # noqa: E402
 from retinad.models.training.muon import orthogonalise  # noqa: E402
 
 
@@ -44,7 +46,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, monkeypatch):
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step():
-    scenes = Scenes(0.5, None, "local", seed=0)
+    scenes = ConeScenes(0.5, None, "local", seed=0)
     *earlier, whole = batches(scenes, range(500), 1, "cpu", processes=0)  # the pool has been renewed by then
     assert torch.equal(whole, next(batches(scenes, range(499, 500), 1, "cpu", processes=1)))
     assert not any(torch.equal(whole, batch) for batch in earlier[:100])
@@ -70,12 +72,32 @@ def test_the_command_tunes_the_shipped_model_for_a_rig(tmp_path):
     assert 0 < np.abs(tuned - shipped).max() < 0.1
 
 
+def test_the_command_trains_a_network_for_oct(tmp_path):
+    model, volume = str(tmp_path / "oct.onnx"), np.stack(list(oct_volume(3, 90, 130)))
+    run_train("-o", model, "--network", "oct", "--steps", 2, "--start-from", "oct")
+    tuned, shipped = (retinad.restore(volume, "oct-cnn", model=name) for name in (model, "default"))
+    assert 0 < np.abs(tuned - shipped).max() < 2
+
+
+def test_fading_a_shadow_costs_more_than_as_much_noise():
+    truth = torch.zeros(1, 32, 64)
+    truth[..., 10::16] = -8
+    noise = torch.randn(truth.shape, generator=torch.Generator().manual_seed(0))
+    faded, noisy = truth / 2, truth + noise * (truth / 2).square().mean().sqrt() / noise.square().mean().sqrt()
+    costs = [
+        losses.anatomy_loss(restored, truth, 0 * truth, losses.Emphasis(0, 2, 0)) for restored in (truth, noisy, faded)
+    ]
+    assert costs[0] == 0
+    assert costs[2] > costs[1] + 0.5
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--pixel-um", 1], "all three"),
         (["--wavelength-nm", 0.79, "--pupil-mm", 6, "--pixel-um", 1], "units"),
         (["--recipe", "mine"], "recipe"),
+        (["--network", "oct", "--recipe", "paper"], "for the AO networks"),
         (["--steps", 0], "steps"),
         (["--device", "gpu"], "use cpu, or cuda"),
         (["--start-from", "fei2017"], "another network"),
@@ -103,14 +125,16 @@ def test_an_export_that_differs_from_torch_is_not_kept(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("architecture", [networks.GatedUNet, networks.Fei2017])
+@pytest.mark.parametrize("architecture", [networks.GatedUNet, networks.Fei2017, networks.PilotCorrector])
 def test_no_output_looks_further_than_the_margin(architecture):
-    frames = torch.rand(1, 1, 32, 640, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    frames = torch.rand(
+        1, architecture.channels, 32, 640, generator=torch.Generator().manual_seed(0), requires_grad=True
+    )
     restored = architecture()(frames)
     border = (640 - restored.shape[-1]) // 2
     restored[..., 304 - border : 336 - border].sum().backward()  # tiles meet on multiples of 16
-    seen = frames.grad[0, 0].abs().sum(0).nonzero()
-    assert max(304 - seen.min(), seen.max() - 335) == architecture.margin
+    seen = frames.grad[0].abs().sum((0, 1)).nonzero()
+    assert max(304 - seen.min(), seen.max() - 335) == architecture.usage.margin
 
 
 def test_only_in_a_gap_does_a_faint_bump_cost_more_than_a_dip():

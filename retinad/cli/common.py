@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 
-PROCESSORS = "mwnnm for OCT, ao-cnn for AO; or oct-sparse, sparse-code, fundus-sr, blind-deconv, none."
+PROCESSORS = "mwnnm or oct-cnn for OCT, ao-cnn for AO; or oct-sparse, sparse-code, fundus-sr, blind-deconv, none."
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", "-c", help="The config file. [default: config.toml, if there is one]")
 ]

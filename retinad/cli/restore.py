@@ -53,7 +53,9 @@ def restore(
         write(
             draft,
             with_progress(restored, len(wanted), "Restoring"),
-            frames.geometry.settled(volume_by_default=processor in ("mwnnm", "oct-sparse")).restored(restorer.upsample),
+            frames.geometry.settled(volume_by_default=processor in ("mwnnm", "oct-cnn", "oct-sparse")).restored(
+                restorer.upsample
+            ),
             recipe.length(len(frames)) if frames.stacked else None,
             ResultInfo(recipe=recipe, made_by="restore"),
         )

@@ -18,7 +18,7 @@ _REPORTS = 20  # lines of progress in a run, for logs that show no bar
 
 def train(
     output: Annotated[Path, typer.Option("--output", "-o", help="The file to write; ends in .onnx.")],
-    network: Annotated[str, typer.Option(help="default, or fei2017 for the paper's.")] = "default",
+    network: Annotated[str, typer.Option(help="default or fei2017 for ao-cnn; oct for oct-cnn.")] = "default",
     recipe: Annotated[str, typer.Option(help="What to simulate: default, or paper.")] = "default",
     paper_share: Annotated[float, typer.Option(help="The share of the paper's scenes in the default recipe.")] = 0.12,
     steps: Annotated[int, typer.Option(help="About 15 steps take a second on one core.")] = 20_000,
@@ -34,9 +34,9 @@ def train(
     device: Annotated[str, typer.Option(help="cpu, or cuda to learn on a GPU while the cores simulate.")] = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a network for ao-cnn on simulated retinas.
+    """Train a network for ao-cnn or oct-cnn on simulated retinas.
 
-    Give the wavelength, the pupil and the pixel size to train for one rig. To resume a run that was stopped,
+    Give the wavelength, the pupil and the pixel size to train for one AO rig. To resume a run that was stopped,
     repeat its command.
     """
     rig = {"wavelength_nm": wavelength_nm, "pupil_mm": pupil_mm, "pixel_um": pixel_um}

@@ -1,5 +1,6 @@
 """Bring a frame to what the methods work on: finite float32 of about unit size."""
 
+from itertools import product
 from typing import Any
 
 import cv2
@@ -16,11 +17,20 @@ def fill_missing(values: NDArray[Any]) -> NDArray[Any]:
     """Replace NaN and infinity by the mean of the pixels around, or inside a large hole by the darkest value."""
     if values.dtype.kind != "f" or (float(values.min()) > -LARGEST and float(values.max()) < LARGEST):
         return values
-    known = np.abs(values.astype(float)) < LARGEST
-    zeroed = np.where(known, values, 0).astype(float)
-    sums, counts = (cv2.sepFilter2D(image, -1, np.ones(5), np.ones(3)) for image in (zeroed, known.astype(float)))
-    around = np.where(counts > 0, sums / np.maximum(counts, 1), zeroed[known].min() if known.any() else 0)
-    return np.where(known, zeroed, around)
+    with np.errstate(over="ignore"):  # LARGEST is infinite as a float16
+        known = np.abs(values) < LARGEST
+    filled, (rows, columns) = (
+        values.astype(np.result_type(values, np.float32)),
+        np.divmod(np.flatnonzero(~known), values.shape[1]),
+    )
+    filled[rows, columns] = 0
+    sums, counts = np.zeros((2, len(rows)))
+    for down, across in product(range(-1, 2), range(-2, 3)):
+        around = np.ravel_multi_index((rows + down, columns + across), values.shape, mode="clip")
+        sums, counts = sums + filled.take(around), counts + known.take(around)
+    darkest = values[known].min() if known.any() and not counts.all() else 0
+    filled[rows, columns] = np.where(counts > 0, sums / np.maximum(counts, 1), darkest)
+    return filled
 
 
 def scaled(frame: NDArray[Any], unit: float | None = None) -> tuple[Image, float]:

@@ -12,18 +12,23 @@ import numba
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **more: bool) -> Function:
     """Compile on first use, cache on disk, and run without the GIL.
 
     Numba renews a cache only when the function's own file changes, but it compiles in the constants and the kernels
     of other files too. So the checksum of all that the file imports is part of the cache's name.
     """
     function.__qualname__ += f"_{source_checksum(function):08x}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **more}
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # there is no folder that the cache may be written to
         return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel. It is written into each caller, so its vectors stay in registers. Python cannot call it."""
+    return kernel(function, forceinline=True, no_cpython_wrapper=True, _nrt=False)
 
 
 def source_checksum(function: Callable[..., Any]) -> int:

@@ -1,164 +1,86 @@
-"""The backend for an NVIDIA GPU. CuPy holds the memory and launches the kernels.
+"""The backend for an NVIDIA GPU. numba-cuda compiles the CPU's own kernels for it, and launches them."""
 
-Each call into CUDA hands the GIL to another thread, and that costs more than most kernels do. So `run` only notes a
-kernel and its arguments. `fetch` then launches all that was noted as one CUDA graph, which is kept for the next frame.
-"""
-
-import struct
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, cast
+from types import FunctionType
+from typing import Any, cast
 
-import cupy
-import cupyx
-import numba
 import numpy as np
+from numba import cuda
 
 from retinad.arrays import Image
-from retinad.kernels.backend import Backend, Result
-from retinad.kernels.ptx import ENTRY, ptx_of
-from retinad.memory import PerThread, Scratch
+from retinad.kernels.backend import Backend
+from retinad.kernels.workspace import Workspaces
+from retinad.memory import PerThread
 
 _MANY_THREADS = 2**14
 _LARGE_BLOCK, _SMALL_BLOCK = 128, 8  # a few threads with much to do are spread over all of the GPU's processors
-_PAGE = 2**14  # arguments are copied in whole pages, so that a table's length seldom changes the graph
+
+kernel: Any = None  # each copy of `_at_each_place` has its own
+
+cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # small frames make small launches
 
 
-class _Launch(NamedTuple):
-    function: Any
-    rows: range
-    columns: range
-    apart: tuple[int, int]
-    words_at: int
-
-
-class _Copy(NamedTuple):
-    target: int
-    source: int
-    size: int
-
-
-class _Stream:
-    """One thread's queue on the GPU, its memory there, and the work that it has noted."""
+class _Queue:
+    """One thread's stream on the GPU, and its memory there."""
 
     def __init__(self) -> None:
-        self.queue = cupy.cuda.Stream(non_blocking=True)
-        self.scratch, self.pinned = Scratch(self.empty), Scratch(cupyx.empty_pinned)
-        self.graph = lru_cache(maxsize=32)(self._capture)
-        self.forget()
+        self.stream = cuda.stream()
+        self.workspaces = Workspaces(lambda shape: cuda.device_array(shape, np.float32))
+        self._table = lru_cache(maxsize=64)(lambda place, shape, dtype: cuda.device_array(shape, dtype))
 
-    def forget(self) -> None:
-        self.launches: list[_Launch] = []
-        self.words, self.tables = bytearray(), bytearray()
-        self.table_words: list[int] = []  # those that hold a place in `tables`, and will hold its address
-        self.in_use: list[object] = []  # keeps the arrays alive until their kernels have run
-
-    def empty(self, shape: int | tuple[int, ...], dtype: Any) -> Any:
-        with self.queue:  # CuPy reuses freed memory only on the same stream
-            return cupy.empty(shape, dtype)
-
-    def _capture(self, upload: _Copy, launches: tuple[_Launch, ...], downloads: tuple[_Copy, ...]) -> Any:
-        self.queue.begin_capture()
-        try:
-            self.copy(upload)
-            for function, rows, columns, (down, across), words_at in launches:
-                for top, left in np.ndindex(down, across):
-                    self._launch(function, rows[top::down], columns[left::across], upload.target + words_at)
-            for download in downloads:
-                self.copy(download)
-        finally:
-            graph = self.queue.end_capture()
-        return graph
-
-    def copy(self, copy: _Copy) -> None:
-        cupy.cuda.runtime.memcpyAsync(*copy, cupy.cuda.runtime.memcpyDefault, self.queue.ptr)
-
-    def _launch(self, function: Any, rows: range, columns: range, words: int) -> None:
-        if threads := len(rows) * len(columns):
-            block = _LARGE_BLOCK if threads >= _MANY_THREADS else _SMALL_BLOCK
-            arguments = rows.start, rows.step, len(rows), columns.start, columns.step, len(columns), words
-            function((-(-threads // block),), (block,), arguments, stream=self.queue)
-
-    def stage_arguments(self) -> _Copy:
-        """Lay the words and then the tables in pinned memory, and say where they must go."""
-        length = len(self.words) + len(self.tables)
-        shape = -(-length // _PAGE), _PAGE // 4
-        staged, on_device = self.pinned("arguments", shape), cast(Any, self.scratch("arguments", shape))
-        target = on_device.data.ptr
-        memory = staged.data.cast("B")
-        memory[:length] = self.words + self.tables
-        words = memory.cast("q")
-        for index in self.table_words:
-            words[index] += target + len(self.words)
-        return _Copy(target, staged.ctypes.data, staged.nbytes)
+    def on_device(self, place: int, argument: Any) -> Any:
+        """The stream keeps its order, so a table's memory can be filled again while a kernel waits to read it."""
+        if not isinstance(argument, np.ndarray):
+            return argument
+        table = self._table(place, argument.shape, argument.dtype)
+        table.copy_to_device(np.ascontiguousarray(argument), self.stream)
+        return table
 
 
 class Cuda(Backend):
     device = "cuda"
-    _streams = PerThread(_Stream)
+    _queues = PerThread(_Queue)
 
-    def _scratch(self) -> Scratch:
-        return self._streams.get().scratch
-
-    def routine(self, steps: Callable[..., Result], *images: Image) -> Result:
-        return steps(*images, self)
-
-    def for_routines(self, image: Image) -> Image:
-        return image
+    def _workspaces(self) -> Workspaces:
+        return self._queues.get().workspaces
 
     def send(self, image: Image) -> Image:
-        stream = self._streams.get()
-        sent = stream.empty(image.shape, image.dtype)
-        stream.copy(_Copy(sent.data.ptr, image.ctypes.data, image.nbytes))
-        stream.queue.synchronize()
+        stream = self._queues.get().stream
+        sent = cuda.to_device(image, stream)
+        stream.synchronize()
         return cast(Image, sent)
 
     def run(
         self, kernel: Callable[..., None], rows: range, columns: range, *arguments: Any, apart: tuple[int, int] = (1, 1)
     ) -> None:
-        stream = self._streams.get()
-        values: list[Any] = []
-        kinds: list[tuple[Any, int]] = []
-        for argument in arguments:
-            if isinstance(argument, cupy.ndarray):
-                values += argument.data.ptr, *argument.shape
-                kinds.append((argument.dtype, argument.ndim))
-            elif isinstance(argument, np.ndarray):
-                stream.table_words.append(len(stream.words) // 8 + len(values))
-                values += len(stream.tables), *argument.shape
-                kinds.append((argument.dtype, argument.ndim))
-                stream.tables += argument.tobytes() + bytes(-argument.nbytes % 8)
-            else:
-                values.append(argument)
-                kinds.append((type(argument), 0))
-        function, layout = _load(kernel, tuple(kinds))
-        stream.launches.append(_Launch(function, rows, columns, apart, len(stream.words)))
-        stream.words += layout.pack(*values)
-        stream.in_use.append(arguments)
+        queue = self._queues.get()
+        sent = tuple(queue.on_device(*each) for each in enumerate(arguments))
+        for top, left in np.ndindex(apart):
+            down, across = rows[top :: apart[0]], columns[left :: apart[1]]
+            if threads := len(down) * len(across):
+                block = _LARGE_BLOCK if threads >= _MANY_THREADS else _SMALL_BLOCK
+                places = down.start, down.step, across.start, across.step, len(across), threads
+                _launcher(kernel)[-(-threads // block), block, queue.stream](places, sent)
 
     def fetch(self, *images: Any) -> Sequence[Image]:
-        stream = self._streams.get()
-        try:
-            fetched = [stream.pinned(str(place), image.shape) for place, image in enumerate(images)]
-            downloads = tuple(
-                _Copy(copy.ctypes.data, image.data.ptr, copy.nbytes)
-                for copy, image in zip(fetched, images, strict=True)
-            )
-            stream.graph(stream.stage_arguments(), tuple(stream.launches), downloads).launch(stream.queue)
-            stream.queue.synchronize()
-        finally:
-            stream.forget()
+        stream = self._queues.get().stream
+        fetched = [image.copy_to_host(stream=stream) for image in images]
+        stream.synchronize()
         return fetched
 
 
+def _at_each_place(places: tuple[int, ...], arguments: tuple[Any, ...]) -> None:
+    top, down, left, across, in_row, threads = places
+    thread = cuda.grid(1)
+    if thread < threads:
+        row, column = top + thread // in_row * down, left + thread % in_row * across
+        kernel((row, row + 1, 1), (column, column + 1, 1), *arguments)
+
+
 @cache
-def _load(kernel: Callable[..., None], kinds: tuple[tuple[Any, int], ...]) -> tuple[Any, struct.Struct]:
-    """The kernel on the GPU, and the layout of its arguments."""
-    types, layout = [], "="
-    for dtype, ndim in kinds:
-        scalar = numba.from_dtype(np.dtype(dtype))
-        types.append(numba.types.Array(scalar, ndim, "C") if ndim else scalar)
-        layout += "d" if not ndim and np.dtype(dtype).kind == "f" else "q" * (1 + ndim)
-    module = cupy.cuda.Module()
-    module.load(ptx_of(kernel, tuple(types)).encode())
-    return module.get_function(ENTRY), struct.Struct(layout)
+def _launcher(of_kernel: Callable[..., None]) -> Any:
+    """A closure could not be cached on disk. The kernel's name holds the checksum of its source."""
+    function = FunctionType(_at_each_place.__code__, globals() | {"kernel": of_kernel})
+    function.__qualname__ = f"at_each_place{of_kernel.__qualname__}"
+    return cuda.jit(cache=True)(function)

@@ -19,6 +19,7 @@ from numba.extending import intrinsic, models, overload, register_model
 Integer = int | np.int64  # for each plain constant that a kernel passes, numba compiles the callee anew
 
 PATCH = 8  # the side of the square that `load_patch` reads into one vector
+_MANTISSA_BITS, _ROUGH_BIAS = 23, 127 - 11 / 256  # a float32's exponent bias, less half of the largest error
 
 
 class _Vector(types.Type):
@@ -39,16 +40,16 @@ class _Code:
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.builder, self.kinds, self.values = context, builder, signature.args, values
 
-    def address(self, lanes: int, rows_down: int = 0) -> Any:
-        """Point at the vector that the first three arguments name: an array, a row and a column."""
+    def address(self, lanes: int, down: int = 0, across: int = 0) -> Any:
+        """Point at a vector, so far from where the first three arguments point: an array, a row and a column."""
         kind, builder = self.kinds[0], self.builder
         if (kind.dtype, kind.ndim, kind.layout) != (types.float32, 2, "C"):
             raise TypeError(f"vectors need a C-contiguous 2-D float32 array, not {kind}")
         array = self.context.make_array(kind)(self.context, builder, self.values[0])
         row, column = (self.context.cast(builder, self.values[at], self.kinds[at], types.intp) for at in (1, 2))
-        row = builder.add(row, row.type(rows_down))
+        row = builder.add(row, row.type(down))
         for lane in (lanes - 1, 0):
-            index = [row, builder.add(column, column.type(lane))]
+            index = [row, builder.add(column, column.type(across + lane))]
             pointer = cgutils.get_item_pointer(
                 self.context, builder, kind, array, index, boundscheck=self.context.enable_boundscheck
             )
@@ -68,6 +69,22 @@ class _Code:
         chosen = list(lanes)
         mask = ir.VectorType(ir.IntType(32), len(chosen))(chosen)
         return self.builder.shuffle_vector(first, first if second is None else second, mask)
+
+    def join(self, parts: list[Any]) -> Any:
+        while len(parts) > 1:
+            lanes = range(2 * parts[0].type.count)
+            parts = [self.pick(lanes, *parts[at : at + 2]) for at in range(0, len(parts), 2)]
+        return parts[0]
+
+    def split(self, vector: Any, parts: int) -> list[Any]:
+        return [self.pick(lanes.tolist(), vector) for lanes in np.split(np.arange(vector.type.count), parts)]
+
+    def transpose_quads(self, rows: list[Any]) -> list[Any]:
+        """Transpose the left 4x4 block of four vectors of 8, and the right one."""
+        low, high = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+        mixed = [[self.pick(lanes, *rows[at : at + 2]) for at in (0, 2)] for lanes in (low, high)]
+        low, high = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
+        return [self.pick(lanes, *pair) for pair in mixed for lanes in (low, high)]
 
     def fma(self, *operands: Any) -> Any:
         kind = operands[0].type
@@ -139,11 +156,7 @@ def load_patch(_: Any, array: Any, row: Any, column: Any) -> Any:
     """The square with this top left corner, row after row."""
 
     def write(code: _Code) -> Any:
-        parts = [code.builder.load(code.address(PATCH, down), align=4) for down in range(PATCH)]
-        while len(parts) > 1:
-            lanes = range(2 * parts[0].type.count)
-            parts = [code.pick(lanes, *parts[at : at + 2]) for at in range(0, len(parts), 2)]
-        return parts[0]
+        return code.join([code.builder.load(code.address(PATCH, down), align=4) for down in range(PATCH)])
 
     return _emit(_Vector(PATCH * PATCH)(array, row, column), write)
 
@@ -151,8 +164,7 @@ def load_patch(_: Any, array: Any, row: Any, column: Any) -> Any:
 @_operation
 def store_patch(_: Any, array: Any, row: Any, column: Any, patch: Any) -> Any:
     def write(code: _Code) -> None:
-        for down in range(PATCH):
-            line = code.pick(range(down * PATCH, (down + 1) * PATCH), code.values[3])
+        for down, line in enumerate(code.split(code.values[3], PATCH)):
             code.builder.store(line, code.address(PATCH, down), align=4)
 
     return _emit(types.void(array, row, column, patch), write)
@@ -172,6 +184,20 @@ def where_less(_: Any, left: Any, right: Any, chosen: Any, otherwise: Any) -> An
         return code.builder.select(code.builder.fcmp_ordered("<", *operands[:2]), *operands[2:])
 
     return _lane_by_lane(write, left, right, chosen, otherwise)
+
+
+@_operation
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    return _lane_by_lane(
+        lambda code, *pair: code.builder.select(code.builder.fcmp_ordered(">", *pair), *pair), left, right
+    )
+
+
+@_operation
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    return _lane_by_lane(
+        lambda code, *pair: code.builder.select(code.builder.fcmp_ordered("<", *pair), *pair), left, right
+    )
 
 
 @_operation
@@ -198,6 +224,20 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @_operation
+def dot(_: Any, first: Any, second: Any) -> Any:
+    """The sum of the products of two vectors of 64, as a vector of 8 that is still to be summed."""
+
+    def write(code: _Code) -> Any:
+        pairs = list(zip(*(code.split(vector, 8) for vector in code.values), strict=True))
+        sums = code.builder.fmul(*pairs[0])
+        for pair in pairs[1:]:
+            sums = code.fma(*pair, sums)
+        return sums
+
+    return _emit(_Vector(8)(first, second), write)
+
+
+@_operation
 def add_pairs(_: Any, vector: Any) -> Any:
     """`vector[::2] + vector[1::2]`."""
 
@@ -207,11 +247,87 @@ def add_pairs(_: Any, vector: Any) -> Any:
     return _emit(_Vector(vector.lanes // 2)(vector), write)
 
 
+def picker(*lanes: int) -> Callable[..., Any]:
+    """Make a function for kernels that gives `vector[list(lanes)]`."""
+
+    @_operation
+    def pick(_: Any, vector: Any) -> Any:
+        return _emit(_Vector(len(lanes))(vector), lambda code: code.pick(lanes, code.values[0]))
+
+    return pick
+
+
 @_operation
-def repeat(_: Any, vector: Any) -> Any:
-    """`np.repeat(vector, 2)`."""
-    lanes = [lane // 2 for lane in range(2 * vector.lanes)]
-    return _emit(_Vector(len(lanes))(vector), lambda code: code.pick(lanes, code.values[0]))
+def split(_: Any, vector: Any, parts: Any) -> Any:
+    """`tuple(np.split(vector, parts))`, for a constant number of parts."""
+    kind = types.UniTuple(_Vector(vector.lanes // parts.literal_value), parts.literal_value)
+    return _emit(
+        kind(vector, parts),
+        lambda code: code.context.make_tuple(code.builder, kind, code.split(code.values[0], len(kind))),
+    )
+
+
+@_operation
+def join(_: Any, parts: Any) -> Any:
+    """`np.concatenate(parts)`, for a tuple of 2, 4 or 8 vectors."""
+    vector = _Vector(len(parts) * parts[0].lanes)
+    return _emit(vector(parts), lambda code: code.join(cgutils.unpack_tuple(code.builder, code.values[0])))
+
+
+@_operation
+def load_repeated(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """`np.repeat(array[row, column : column + 8], 8)`."""
+
+    def write(code: _Code) -> Any:
+        singles = [code.builder.load(code.address(1, across=at), align=4) for at in range(8)]
+        return code.join([code.pick([0] * 8, single) for single in singles])
+
+    return _emit(_Vector(64)(array, row, column), write)
+
+
+@_operation
+def load_phases(_: Any, array: Any, row: Any, column: Any, step: Any) -> Any:
+    """Of 8 runs of 4 pixels that start a constant `step` apart: the first pixels, then the second, and so on."""
+
+    def write(code: _Code) -> Any:
+        quads = [code.builder.load(code.address(4, across=step.literal_value * at), align=4) for at in range(8)]
+        return code.join(code.transpose_quads([code.join(quads[at::4]) for at in range(4)]))
+
+    return _emit(_Vector(32)(array, row, column, step), write)
+
+
+@_operation
+def store_phases(_: Any, array: Any, row: Any, column: Any, step: Any, phases: Any) -> Any:
+    def write(code: _Code) -> None:
+        for at, pair in enumerate(code.transpose_quads(code.split(code.values[4], 4))):
+            for run, quad in zip((at, at + 4), code.split(pair, 2), strict=True):
+                code.builder.store(quad, code.address(4, across=step.literal_value * run), align=4)
+
+    return _emit(types.void(array, row, column, step, phases), write)
+
+
+@_operation
+def rough_log2(_: Any, vector: Any) -> Any:
+    """Within 0.043 of log2 for positive numbers. It reads a float's bits as an integer, in two instructions."""
+
+    def write(code: _Code, value: Any) -> Any:
+        bits = code.builder.bitcast(value, ir.VectorType(ir.IntType(32), vector.lanes))
+        scale, offset = (value.type([number] * vector.lanes) for number in (2.0**-_MANTISSA_BITS, -_ROUGH_BIAS))
+        return code.fma(code.builder.sitofp(bits, value.type), scale, offset)
+
+    return _lane_by_lane(write, vector)
+
+
+@_operation
+def rough_exp2(_: Any, vector: Any) -> Any:
+    """The inverse of `rough_log2`, for exponents between -120 and 120."""
+
+    def write(code: _Code, value: Any) -> Any:
+        scale, offset = (value.type([number * 2.0**_MANTISSA_BITS] * vector.lanes) for number in (1, _ROUGH_BIAS))
+        bits = code.builder.fptosi(code.fma(value, scale, offset), ir.VectorType(ir.IntType(32), vector.lanes))
+        return code.builder.bitcast(bits, value.type)
+
+    return _lane_by_lane(write, vector)
 
 
 def _define(symbols: Iterable[Any], instruction: str) -> None:

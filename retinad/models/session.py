@@ -1,16 +1,15 @@
 """Open an ONNX file on a device, once, and say what is wrong with one that cannot be opened."""
 
-import ctypes
 import hashlib
 import io
 import os
-import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
 from retinad.errors import NO_CUDA, UsageError
+from retinad.kernels.driver import has_cuda_driver
 from retinad.settings import Device, unknown
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; this machine holds patient data
@@ -55,17 +54,8 @@ def runtime_complaint(error: Exception) -> str:
     return " ".join(str(error).split(" : ", 3)[-1].split()).rstrip(".")
 
 
-def _has_cuda_driver() -> bool:
-    """ONNX Runtime lists CUDA whenever it was built for it, and is slow and loud to find that there is no GPU."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return _CUDA in onnxruntime.get_available_providers()
-
-
 def _cuda_runtime(path: Path) -> onnxruntime.InferenceSession | None:
-    if not _has_cuda_driver():
+    if not has_cuda_driver() or _CUDA not in onnxruntime.get_available_providers():
         return None
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     options = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}  # full precision, and no timing-based choices

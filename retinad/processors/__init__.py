@@ -14,6 +14,7 @@ RECORD_ONLY = "none"
 DEFAULT_PROCESSORS = {"oct": "mwnnm", "ao": "ao-cnn"}  # by modality
 _CLASSES = {
     "mwnnm": ("retinad.processors.mwnnm", "Mwnnm"),
+    "oct-cnn": ("retinad.processors.oct_cnn", "OctCnn"),
     "ao-cnn": ("retinad.processors.ao_cnn", "AoCnn"),
     "oct-sparse": ("retinad.processors.oct_sparse", "OctSparse"),
     "sparse-code": ("retinad.processors.sparse_code", "SparseCode"),

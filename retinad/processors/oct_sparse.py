@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from retinad.arrays import Image
-from retinad.imaging.b_scan import Frame, aligned_differences, prepare_frame
-from retinad.imaging.planes import fill_missing
-from retinad.imaging.registration import OUTSIDE
+from retinad.imaging.oct.alignment import registered
+from retinad.imaging.oct.b_scan import BScan, in_input_units, prepare_b_scan, with_unrestored_parts
+from retinad.imaging.oct.rules import load_fitted
 from retinad.imaging.sparse.dictionaries import patch_dictionary
 from retinad.imaging.sparse.learning import k_means, k_svd, nearest
 from retinad.imaging.sparse.patches import map_patches, sample_patches
 from retinad.imaging.sparse.pursuit import Dictionary
 from retinad.kernels.compiler import kernel
+from retinad.processors.b_scans import Neighbours, split_window
 from retinad.processors.base import Processor
 from retinad.settings import Settings
 
@@ -31,7 +32,10 @@ Coder = Callable[[Image, float], Image]  # groups of patches and the least gain 
 class OctSparseSettings(Settings):
     dictionary: Literal["nonlinear", "ksvd"] = "nonlinear"
     coefficients: int = Field(3, ge=1, le=16, description="L, the most atoms in each patch")
-    neighbours: int = Field(2, ge=0, le=8, description="B-scans used on each side")
+    neighbours: Neighbours = 2
+    median: bool = Field(
+        False, description="across the B-scans, as in the thesis; it erases what only one of them shows"
+    )
 
 
 @cache
@@ -39,7 +43,7 @@ def _nonlinear() -> Dictionary:
     return Dictionary(patch_dictionary("nonlinear", PATCH, MOST_ALIKE))
 
 
-class OctSparse(Processor[Frame]):
+class OctSparse(Processor[BScan]):
     """Where the thesis is silent: a patch is 16 A-scans wide and 4 rows deep; its mean is kept apart from its L
     atoms; neighbours are registered first, and one that does not correlate is left out whole; and the pursuit
     stops before an atom that the estimated noise would explain.
@@ -52,27 +56,24 @@ class OctSparse(Processor[Frame]):
         super().__init__(settings)
         self.neighbours = settings.neighbours
 
-    def prepare(self, frame: NDArray[Any]) -> Frame:
-        return prepare_frame(fill_missing(frame), None)
+    def prepare(self, frame: NDArray[Any]) -> BScan:
+        return prepare_b_scan(frame, load_fitted(), as_recorded=True)
 
-    def restore(self, window: Sequence[Frame | None]) -> Image:
-        target = window[self.neighbours]
-        assert target is not None
-        others = [other for place, other in enumerate(window) if other and place != self.neighbours]
-        differences = aligned_differences(target, others)[0].reshape(-1, *target.pixels.shape)
-        images = [target.pixels, *(target.pixels + np.where(differences > OUTSIDE * 1e-8, 0, differences))]
-        least_gain = target.noise.typical * target.noise_gain * (NOISE_ATOM[0] * len(images) + NOISE_ATOM[1])
+    def restore(self, window: Sequence[BScan | None]) -> Image:
+        target, others = split_window(window)
+        images = [image for other in (target, *others) if (image := registered(target, other)) is not None]
+        variance = target.noise.typical * target.noise.coarse
+        least_gain = variance * (NOISE_ATOM[0] * len(images) + NOISE_ATOM[1])
         count = self.settings.coefficients
         code = _learned(images, count) if self.settings.dictionary == "ksvd" else _coder(_nonlinear(), count)
 
         def rebuild(groups: Image) -> Image:
             means = groups.mean(axis=2, keepdims=True)
-            return _median(code(groups - means, least_gain) + means)
+            rebuilt = code(groups - means, least_gain) + means
+            return _median(rebuilt) if self.settings.median else rebuilt[:, 0]
 
         restored = map_patches(rebuild, images, PATCH, STEP)
-        if target.blank is not None:
-            np.copyto(restored, target.pixels, where=target.blank)
-        return np.asarray(np.clip(restored[target.inside], *target.limits) * np.float32(target.unit))
+        return in_input_units(target, with_unrestored_parts(target, restored)[target.inside])
 
 
 def _coder(dictionary: Dictionary, count: int) -> Coder:

@@ -21,7 +21,7 @@ def restore(
     frames
         (frames, rows, columns), or one (rows, columns) image, of any integer or float dtype. B-scan rows are depth.
     processor
-        "mwnnm" for OCT, "ao-cnn" for adaptive optics, or another of those in docs/processors.md.
+        "mwnnm" or "oct-cnn" for OCT, "ao-cnn" for adaptive optics, or another of those in docs/processors.md.
     axes
         What the axes are, such as "zyx", "yxc" or "tcyx". Without it, a last axis of 3 or 4 is colour.
         Channels are restored one by one.

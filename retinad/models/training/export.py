@@ -10,7 +10,6 @@ import torch
 
 from retinad.errors import RetinadError
 from retinad.io.writers import whole_or_nothing
-from retinad.models.network import Usage
 from retinad.models.session import open_session
 from retinad.models.training.networks import Network
 
@@ -25,7 +24,7 @@ def export(network: Network, path: Path, training: str) -> float:
         warnings.simplefilter("ignore")
         torch.onnx.export(
             network,
-            (torch.zeros(1, 1, 128, 128),),
+            (torch.zeros(1, network.channels, 128, 128),),
             graph,  # type: ignore[arg-type]
             input_names=["frame"],
             output_names=["restored"],
@@ -34,10 +33,7 @@ def export(network: Network, path: Path, training: str) -> float:
             dynamo=False,
         )
     model = onnx.load_from_string(graph.getvalue())
-    usage = Usage(
-        normalisation=network.normalisation, margin=network.margin, multiple=network.multiple, keep_brightness=True
-    )
-    onnx.helper.set_model_props(model, {key: str(value) for key, value in usage} | {"training": training})
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in network.usage} | {"training": training})
 
     with whole_or_nothing(path, overwrite=True) as draft:
         draft.write_bytes(model.SerializeToString())
@@ -48,7 +44,7 @@ def export(network: Network, path: Path, training: str) -> float:
 
 
 def _difference(network: Network, path: Path, shape: tuple[int, int]) -> float:
-    frame = np.random.default_rng(0).random((1, 1, *shape), np.float32)
+    frame = np.random.default_rng(0).random((1, network.channels, *shape), np.float32)
     with torch.no_grad():
         expected = network(torch.from_numpy(frame)).numpy()
     exported = open_session(str(path), "cpu").runtime.run(None, {"frame": frame})[0]

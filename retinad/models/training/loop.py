@@ -2,22 +2,25 @@
 
 import pickle
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import onnx
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
 from retinad.errors import RetinadError, UsageError
 from retinad.io.durable import partial_path, rename
 from retinad.models.session import find_model
+from retinad.models.training.b_scans import BScanScenes
+from retinad.models.training.cone_scenes import ConeScenes
 from retinad.models.training.examples import SIDE, Scenes, batches
-from retinad.models.training.losses import bumps_in_gaps, centre
+from retinad.models.training.losses import Emphasis, anatomy_loss, bumps_in_gaps, centre
 from retinad.models.training.muon import Muon
-from retinad.models.training.networks import Fei2017, GatedUNet, Network
+from retinad.models.training.networks import Fei2017, GatedUNet, Network, PilotCorrector
 from retinad.settings import Settings
 from retinad.simulate.optics import Rig
 
@@ -25,12 +28,13 @@ CHECKPOINT_STEPS = 250
 _WARM_UP_STEPS = 100
 _DECAY_SHARE = 0.8  # of the steps, over which the learning rate falls to 0
 _WEIGHT_DECAY = 0.03
+_EMPHASIS = Emphasis(precious=4, shadows=1.2, detail=0.1)
 
 
 class Plan(Settings):
     """All that decides the weights. It is stored in the checkpoint and in the ONNX file."""
 
-    network: Literal["default", "fei2017"] = "default"
+    network: Literal["default", "fei2017", "oct"] = "default"
     recipe: Literal["default", "paper"] = "default"
     paper_share: float = Field(0.12, ge=0, le=1)  # of the default recipe's scenes
     steps: PositiveInt
@@ -41,14 +45,44 @@ class Plan(Settings):
     rig: Rig | None = None
     start_from: str | None = None
 
+    @model_validator(mode="after")
+    def _optics_are_for_ao(self) -> "Plan":
+        if self.network == "oct" and (self.rig or self.recipe != "default"):
+            raise ValueError("a rig and a recipe are for the AO networks, and not for oct")
+        return self
+
 
 class _Course(NamedTuple):
     network: Callable[[], Network]
-    error: Callable[[Tensor, Tensor], Tensor]
-    side: int
+    scenes: Callable[[Network, Plan], Scenes]
+    loss: Callable[[Network, Plan, Tensor], Tensor]  # of a batch
 
 
-_COURSES = {"default": _Course(GatedUNet, l1_loss, SIDE), "fei2017": _Course(Fei2017, mse_loss, 56)}
+def _cone_scenes(network: Network, plan: Plan) -> Scenes:
+    return ConeScenes(
+        1 if plan.recipe == "paper" else plan.paper_share, plan.rig, network.usage.normalisation, plan.seed
+    )
+
+
+def _cone_loss(
+    error: Callable[[Tensor, Tensor], Tensor], side: int, network: Network, plan: Plan, batch: Tensor
+) -> Tensor:
+    frames, ideals, gaps = batch[:, :, None, :side, :side].swapaxes(0, 1).contiguous()
+    restored = network(frames)
+    loss = error(restored, centre(ideals, restored))
+    return loss + plan.caution * bumps_in_gaps(restored, gaps) if gaps.any() else loss
+
+
+def _b_scan_loss(network: Network, _: Plan, batch: Tensor) -> Tensor:
+    pilot, deviation, truth, precious = batch[:, network.channels :].unbind(1)
+    return anatomy_loss(pilot + deviation * network(batch[:, : network.channels])[:, 0], truth, precious, _EMPHASIS)
+
+
+_COURSES = {
+    "default": _Course(GatedUNet, _cone_scenes, partial(_cone_loss, l1_loss, SIDE)),
+    "fei2017": _Course(Fei2017, _cone_scenes, partial(_cone_loss, mse_loss, 56)),
+    "oct": _Course(PilotCorrector, lambda _, plan: BScanScenes(plan.seed), _b_scan_loss),
+}
 
 
 def _load_weights(network: Network, model: str) -> None:
@@ -114,14 +148,9 @@ class Training:
     def run(self) -> Iterator[float]:
         """Take the steps that remain, and yield the loss of each."""
         plan, course = self._plan, self._course
-        paper_share = 1 if plan.recipe == "paper" else plan.paper_share
-        scenes = Scenes(paper_share, plan.rig, self.network.normalisation, plan.seed)
+        scenes = course.scenes(self.network, plan)
         for batch in batches(scenes, range(self.step, plan.steps), plan.batch, self._device, self._simulators):
-            frames, ideals, gaps = batch[:, :, None, : course.side, : course.side].swapaxes(0, 1).contiguous()
-            restored = self.network(frames)
-            loss = course.error(restored, centre(ideals, restored))
-            if gaps.any():
-                loss = loss + plan.caution * bumps_in_gaps(restored, gaps)
+            loss = course.loss(self.network, plan, batch)
             if not loss.isfinite():
                 raise RetinadError(f"the training diverged at step {self.step}; try a lower learning rate")
             loss.backward()

@@ -1,26 +1,29 @@
-"""The two architectures."""
+"""The architectures."""
 
+import warnings
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retinad.models.normalise import Method
+from retinad.models.network import Usage
+from retinad.models.pilot_inputs import CHANNELS
+
+warnings.filterwarnings("ignore", "Using padding='same'")  # torch copies the input, and ONNX Runtime does not
 
 
 class Network(nn.Module):
     """A network, with what the processor has to know to run it."""
 
-    normalisation: ClassVar[Method]
-    margin: ClassVar[int]  # how far an output pixel looks, in pixels
-    multiple: ClassVar[int]  # the input's height and width must be multiples of this
+    usage: ClassVar[Usage]
+    channels: ClassVar[int] = 1  # of its input
 
 
 class Fei2017(Network):
     """Section 2.2 of Fei et al. (2017). It does not pad, so its output lacks the margin on each side."""
 
-    normalisation, margin, multiple = "minmax", 10, 1
+    usage = Usage(normalisation="minmax", margin=10, multiple=1, keep_brightness=True)
 
     def __init__(self) -> None:
         super().__init__()
@@ -78,7 +81,7 @@ class Block(nn.Module):
 class GatedUNet(Network):
     """The default: a U-Net on grids of 4 and 8 pixels, steered by two surveys. No layer works at full size."""
 
-    normalisation, margin, multiple = "local", 148, 16
+    usage = Usage(normalisation="local", margin=148, multiple=16, keep_brightness=True)
 
     def __init__(self, fine: int = 32, coarse: int = 64, summary: int = 64) -> None:
         super().__init__()
@@ -101,3 +104,50 @@ class GatedUNet(Network):
         fine = self.decode(self.skip_gate(fine, survey) + self.up(coarse), survey)
         restored: Tensor = self.head(self.refine(fine, survey))
         return restored
+
+
+class Mixer(nn.Module):
+    """A residual block that filters each channel by itself, and then mixes the channels."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        spread = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+        self.layers = nn.Sequential(
+            spread, nn.Conv2d(channels, 2 * channels, 1), nn.ReLU(), nn.Conv2d(2 * channels, channels, 1)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        change: Tensor = self.layers(features)
+        return features + change
+
+
+class PilotCorrector(Network):
+    """For OCT: a bank of linear filters, of which a U-Net on grids of 4, 8 and 16 pixels only turns each up or down.
+
+    So the correction is made of what the B-scans hold, and the network has no way to draw a pattern of its own.
+    """
+
+    usage = Usage(normalisation="none", margin=36, multiple=16, tile=1280, inputs="pilot")
+    channels = CHANNELS
+
+    def __init__(self, width: int = 24, coarse: int = 48) -> None:
+        super().__init__()
+        self.analysis, self.synthesis = (
+            nn.Conv2d(CHANNELS - 1, width, 8, 4, bias=False),
+            nn.Conv2d(width, 16, 2, padding="same", bias=False),
+        )
+        self.strengths, self.cues = nn.Conv2d(width, width, 1), nn.Conv2d(1, width, 4, 4)
+        self.down = nn.Sequential(nn.Conv2d(width, width, 2, 2), nn.ReLU())
+        wide = nn.Conv2d(width, coarse, 2, 2), nn.ReLU(), nn.Conv2d(coarse, coarse, 3, padding=1), nn.ReLU()
+        self.wide = nn.Sequential(*wide, nn.Conv2d(coarse, width, 1), nn.Upsample(scale_factor=2))
+        self.up = nn.Sequential(Mixer(width), nn.Conv2d(width, width, 1), nn.Upsample(scale_factor=2))
+        self.gates = nn.Sequential(Mixer(width), nn.Conv2d(width, width, 1), nn.Sigmoid())
+        self.synthesis.weight.data *= 0.05
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        images, cues = inputs.split([CHANNELS - 1, 1], 1)
+        responses = self.analysis(functional.pad(images, (4, 0, 4, 0)))
+        fine = functional.relu(self.strengths(responses.abs()) + self.cues(cues))
+        middle = self.down(fine)
+        gated = responses * self.gates(fine + self.up(middle + self.wide(middle)))
+        return functional.pixel_shuffle(self.synthesis(gated), 4)

@@ -2,41 +2,45 @@
 
 import logging
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 
 from retinad.arrays import Image
 from retinad.errors import NO_CUDA, UsageError
-from retinad.imaging.b_scan import prepare_frame
+from retinad.imaging.oct.b_scan import prepare_b_scan
+from retinad.imaging.oct.rules import load_fitted
 from retinad.kernels.backend import CPU, Backend
+from retinad.kernels.driver import has_cuda_driver
+from retinad.processors.b_scans import trial_frames
 from retinad.processors.mwnnm import fast
 from retinad.settings import Device
 
 log = logging.getLogger("retinad")
 
-_TOLERANCE = 1e-4  # for pixels no larger than 1
+_TOLERANCE = 1e-4  # of the mean difference, for pixels no larger than 1; a tie between two matches may fall either way
 
 
 def choose_backend(device: Device) -> Backend:
     if device == "cpu":
         return CPU
+    if not (has_cuda_driver() and find_spec("numba_cuda")):
+        if device == "cuda":
+            raise UsageError(NO_CUDA)
+        return CPU
     try:
         return _checked_gpu()
-    except Exception as error:  # CuPy's errors share no other base class
+    except Exception as error:  # CUDA's errors share no other base class
         reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         if device == "cuda":
             raise UsageError(f"{NO_CUDA} ({reason})") from None
-        if not isinstance(error, ModuleNotFoundError):
-            log.warning("mwnnm runs on the CPU, because the GPU cannot be used: %s", reason)
+        log.warning("mwnnm runs on the CPU, because the GPU cannot be used: %s", reason)
         return CPU
 
 
 def try_out(backend: Backend) -> Image:
-    """Restore noisy layers with a neighbour, which reaches every kernel. Kernels see only float32."""
-    rows, columns = np.indices((64, 128))
-    frames = np.sin((rows + 0.2 * columns) / 3) + np.random.default_rng(0).random((2, *rows.shape))
-    target, other = (prepare_frame(frame, None).sent_to(backend) for frame in frames)
-    return fast.restore(target, [other], backend).copy()
+    target, other = (prepare_b_scan(frame, load_fitted()).sent_to(backend) for frame in trial_frames())
+    return fast.restore(target, [other], load_fitted(), backend).copy()
 
 
 @cache
@@ -44,6 +48,6 @@ def _checked_gpu() -> Backend:
     from retinad.kernels.cuda import Cuda
 
     gpu = Cuda()
-    if not np.allclose(try_out(gpu), try_out(CPU), rtol=0, atol=_TOLERANCE):
+    if not np.abs(try_out(gpu) - try_out(CPU)).mean() <= _TOLERANCE:
         raise ArithmeticError("its result differs from the CPU's")
     return gpu

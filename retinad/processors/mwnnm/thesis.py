@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from retinad.arrays import Image
-from retinad.imaging.b_scan import Frame
-from retinad.imaging.registration import register
+from retinad.imaging.oct.b_scan import BScan
+from retinad.imaging.oct.registration import register
 
 Floats = NDArray[np.float64]
 Members = tuple[NDArray[np.intp], NDArray[np.intp]]  # the rows and columns of a group's patches
@@ -30,14 +30,14 @@ FEEDBACK = 0.1  # the share of the removed noise that each iteration puts back
 NOISE_DECAY = 0.56  # scales the noise that is left after an iteration
 
 
-def prepare(frame: Frame) -> Floats:
+def prepare(frame: BScan) -> Floats:
     """The frame denoised alone, in the input's units."""
     return denoise(frame.pixels.astype(float), frame.set_level or NOISE_MARGIN * frame.estimated_level) * frame.unit
 
 
-def restore(target: Frame, own: Floats, others: Sequence[tuple[Frame, Floats]], *, register_frames: bool) -> Image:
+def restore(target: BScan, own: Floats, others: Sequence[tuple[BScan, Floats]], *, register_frames: bool) -> Image:
     """The estimate of `target.pixels`, from prepared frames. The thesis registers them only to interpolate."""
-    grey_level = max(target.limits[1] - target.limits[0], 1e-7) / 255
+    grey_level = max(float(np.ptp(target.pixels)), 1e-7) / 255
     frames = [own, *(_align(target, *other) if register_frames else other[1] for other in others)]
     frames = [frame / (target.unit * grey_level) for frame in frames]
     return (average_frames(frames[0], frames) * grey_level).astype(np.float32)
@@ -124,8 +124,10 @@ def _grid(patches: Floats) -> Iterator[tuple[int, ...]]:
     return product(*([*range(0, positions - 1, STEP), positions - 1] for positions in patches.shape[:2]))
 
 
-def _align(target: Frame, other: Frame, denoised: Floats) -> Floats:
-    motion = register(target.landmarks, other.landmarks)
+def _align(target: BScan, other: BScan, denoised: Floats) -> Floats:
+    motion = register(target.landmarks, other.landmarks, other.unit / target.unit)
     rows, columns = np.indices(denoised.shape)
-    source = np.ravel_multi_index((rows + motion.axial, columns + motion.lateral), denoised.shape, mode="clip")
+    source = np.ravel_multi_index(
+        (rows + np.rint(motion.axial).astype(int), columns + round(motion.lateral)), denoised.shape, mode="clip"
+    )
     return np.asarray(denoised.take(source))
