@@ -120,7 +120,7 @@ def test_a_border_stays_blank_and_does_not_spoil_the_picture(frame, filler):
 def test_tiling_changes_no_pixel(model, columns, monkeypatch):
     frame = next(ao_video(1, 48, columns))
     tiled = restore(frame, model=model)
-    monkeypatch.setattr(network, "_SMALLEST_TILE", 5000)
+    monkeypatch.setattr(network, "_MARGINS_PER_TILE", 5000)
     np.testing.assert_allclose(tiled, restore(frame, model=model), atol=0.02)
 
 
