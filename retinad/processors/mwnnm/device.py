@@ -18,7 +18,7 @@ from retinad.settings import Device
 
 log = logging.getLogger("retinad")
 
-_TOLERANCE = 1e-4  # of the mean difference, for pixels no larger than 1; a tie between two matches may fall either way
+_TOLERANCE = 1e-4  # for pixels no larger than 1
 
 
 def choose_backend(device: Device) -> Backend:
@@ -48,6 +48,6 @@ def _checked_gpu() -> Backend:
     from retinad.kernels.cuda import Cuda
 
     gpu = Cuda()
-    if not np.abs(try_out(gpu) - try_out(CPU)).mean() <= _TOLERANCE:
+    if not np.allclose(try_out(gpu), try_out(CPU), rtol=0, atol=_TOLERANCE):
         raise ArithmeticError("its result differs from the CPU's")
     return gpu
