@@ -13,7 +13,7 @@ from distributed import Client
 from harness import COMMAND, RECORD_ONLY, ao_frames, b_scans, daemon_with, seconds, send, table
 
 import retinad
-from retinad.cluster import local_cluster
+from retinad.engine.cluster import local_cluster
 
 SCANS = 8
 

@@ -20,10 +20,11 @@ from load import BURST, cycled
 from PIL import Image
 
 from retinad.daemon.local import LocalDaemon
-from retinad.daemon.watch.finished import stamp_of
-from retinad.daemon.watch.intake import Taken
-from retinad.io.readers import ReadOptions, open_frames
-from retinad.io.store import scan_folders
+from retinad.daemon.sources.finished import stamp_of
+from retinad.daemon.sources.intake import Taken
+from retinad.formats import open_frames
+from retinad.formats.options import ReadOptions
+from retinad.store.layout import scan_folders
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import formats

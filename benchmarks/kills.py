@@ -15,9 +15,9 @@ import zarr
 
 import retinad
 from retinad.daemon.local import LocalDaemon
-from retinad.io.store import scan_folders
-from retinad.io.verify import find_faults
 from retinad.simulate.oct import oct_volume
+from retinad.store.layout import scan_folders
+from retinad.store.verify import find_faults
 
 FRAMES_PER_SCAN = 100
 

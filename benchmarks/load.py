@@ -26,7 +26,7 @@ from harness import (
 
 import retinad
 from retinad.daemon.local import LocalDaemon, free_ports
-from retinad.io.store import scan_folders
+from retinad.store.layout import scan_folders
 
 BURST = (1024, 512)
 

@@ -11,7 +11,7 @@ import time
 import numpy as np
 from harness import ao_frames, b_scans, daemon_with, family, megabytes, send
 
-from retinad.io.store import scan_folders
+from retinad.store.layout import scan_folders
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--minutes", type=float, default=20)

@@ -30,7 +30,7 @@ from harness import (
 
 import retinad
 from retinad.daemon.local import LocalDaemon
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 
 B_SCANS = [(450, 900), (256, 256), (496, 768), (1024, 512), (2048, 1000)]
 AO_FRAMES = [(512, 512), (150, 150), (846, 584), (1500, 1500)]

@@ -1,5 +1,7 @@
 """Expected failures. Each message is one plain sentence that names the cause."""
 
+from os.path import basename
+
 PORT_IN_USE = "it is already in use, perhaps by another retinad"
 NO_CUDA = "device 'cuda' is not available: it needs an NVIDIA GPU, its driver, and pip install '.[gpu]' in the checkout"
 
@@ -25,3 +27,17 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     return str(error) or type(error).__name__
+
+
+def explain(error: BaseException) -> str:
+    """As `cause_of`, and for an error that nobody expected, its type and where it was raised."""
+    if isinstance(error, RetinadError) or (trace := error.__traceback__) is None:
+        return cause_of(error)[:1000]
+    while trace.tb_next:
+        trace = trace.tb_next
+    place = f"{basename(trace.tb_frame.f_code.co_filename)}, line {trace.tb_lineno}"  # noqa: PTH119
+    return f"{type(error).__name__}: {cause_of(error)[:1000]} ({place})"
+
+
+def cut_short(detail: str) -> InputError:
+    return InputError(f"it is unfinished or cut short: {detail}")

@@ -1,5 +1,6 @@
 """Use memory again. Fresh memory costs a page fault every thousand pixels, which is more than most passes over them."""
 
+import os
 import threading
 import weakref
 from collections import deque
@@ -40,6 +41,12 @@ def recycled(shape: tuple[int, ...], dtype: type = np.float32) -> NDArray[Any]:
 @lru_cache(maxsize=6)
 def _spares(size: int) -> deque[NDArray[np.uint8]]:
     return deque(maxlen=MOST_SPARE_BYTES // max(size, 2**20))
+
+
+def leave_cache(descriptor: int) -> None:
+    """Let later writes reuse a file's pages, which is quicker than taking fresh ones and pushes nothing else out."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class PerThread(Generic[Held]):

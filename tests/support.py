@@ -11,7 +11,7 @@ import zmq
 
 import retinad
 from retinad.daemon.local import LocalDaemon
-from retinad.io.store import scan_folders
+from retinad.store.layout import scan_folders
 
 COMMAND = [sys.executable, toy.__file__]
 
@@ -74,7 +74,7 @@ class Daemon(LocalDaemon):
         def done(scan):
             result = scan.restored
             restored = result is not None and result.metadata["raw_frames"] == len(scan.raw.present)
-            return scan.complete and (restored or not scan.info.recipe)
+            return scan.complete and (restored or not scan.info.steps)
 
         def all_done():
             scans = self.scans(id)

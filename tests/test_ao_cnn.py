@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 import retinad
 from retinad import quality
 from retinad.models import network
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 from retinad.simulate import optics
 from retinad.simulate.ao import ao_video
 from retinad.simulate.cones import CONE_WIDTH, draw_spots, pack_cones

@@ -10,17 +10,19 @@ from hypothesis import strategies as st
 from support import frames
 
 import retinad
-from retinad import limits
-from retinad.daemon import catalogue
-from retinad.daemon.activity import Activity
 from retinad.daemon.config import ZmqSource
-from retinad.daemon.health import Health
-from retinad.daemon.inbox import Delivery, Inbox
-from retinad.daemon.metrics import Metrics
-from retinad.daemon.output import OutputFolder
-from retinad.daemon.recorder import Recorder
-from retinad.io import durable, store, wire
-from retinad.io.verify import find_faults
+from retinad.daemon.monitoring.activity import Activity
+from retinad.daemon.monitoring.health import Health
+from retinad.daemon.monitoring.metrics import Metrics
+from retinad.daemon.recording import catalogue
+from retinad.daemon.recording.inbox import Delivery, Inbox
+from retinad.daemon.recording.output import OutputFolder
+from retinad.daemon.recording.recorder import Recorder
+from retinad.frames import limits
+from retinad.store import durable, layout
+from retinad.store.attributes import RawInfo, read_info
+from retinad.store.verify import find_faults
+from retinad.transport import wire
 
 
 class Rig:
@@ -33,8 +35,8 @@ class Rig:
         self.health = Health()
         self.health.listening = True
         self.catalogue = catalogue.Catalogue(self.output, {})
-        for folder in store.scan_folders(self.output.path):
-            self.catalogue.remember(folder, store.read_info(store.RawInfo, folder / store.RAW), 5.0)
+        for folder in layout.scan_folders(self.output.path):
+            self.catalogue.remember(folder, read_info(RawInfo, folder / layout.RAW), 5.0)
         self.recorder = Recorder(
             Inbox(), self.catalogue, self.output, lambda _: None, Metrics([], []), self.health, Activity()
         )
@@ -63,7 +65,7 @@ class Rig:
             self.recorder.tick()
 
     def scans(self):
-        return [retinad.open_scan(folder) for folder in store.scan_folders(self.output.path)]
+        return [retinad.open_scan(folder) for folder in layout.scan_folders(self.output.path)]
 
     def stored(self):
         return [{index: scan.raw[index].tobytes() for index in scan.raw.present} for scan in self.scans()]

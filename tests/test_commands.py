@@ -18,7 +18,7 @@ from support import COMMAND, Daemon, Sender, cli, frames
 
 import retinad
 from retinad.daemon.local import LocalDaemon, free_ports
-from retinad.io.readers import open_frames
+from retinad.formats import open_frames
 from retinad.simulate.oct import oct_volume
 
 STACK = frames(6)

@@ -17,7 +17,7 @@ def load(folder, text, encoding="utf-8"):
 def test_the_shipped_config_means_the_same_as_notepad_saves_it(tmp_path):
     config = load(tmp_path, SHIPPED)
     assert (config.output.path, config.sources[1].path) == (tmp_path / "scans", tmp_path / "incoming")
-    assert {name: route.processor for name, route in config.routes.items()} == {"oct": "mwnnm", "ao": "ao-cnn"}
+    assert {name: route.steps[0].processor for name, route in config.routes.items()} == {"oct": "mwnnm", "ao": "ao-cnn"}
     assert load(tmp_path, SHIPPED.replace("\n", "\r\n"), "utf-8-sig") == config
 
 
@@ -29,7 +29,7 @@ def test_an_empty_config_is_the_defaults(tmp_path):
 def test_paths_start_at_the_file(tmp_path):
     config = load(tmp_path, "[output]\npath = 'data\\scans'\n[route.ao]\nmodel = 'nets/own.onnx'")
     assert config.output.path == tmp_path / "data" / "scans"
-    assert config.routes["ao"].settings == {"model": str(tmp_path / "nets" / "own.onnx")}
+    assert config.routes["ao"].steps[0].settings == {"model": str(tmp_path / "nets" / "own.onnx")}
 
 
 @pytest.mark.parametrize(
@@ -74,4 +74,4 @@ def test_other_encodings_are_named(tmp_path):
 )
 def test_a_wrong_route_stops_the_daemon_at_its_start(make_daemon, route, message):
     said = cli("run", "--config", make_daemon(oct=route).folder / "config.toml", status=2).stderr
-    assert message in said and said.count("\n") == 1
+    assert message in said.splitlines()[-1] and "config.toml, line" in said

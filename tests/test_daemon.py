@@ -13,7 +13,7 @@ from support import Daemon, Sender, cli, frames
 
 import retinad
 from retinad.daemon.local import free_ports
-from retinad.io.readers import open_frames
+from retinad.formats import open_frames
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import retinad
 from retinad.errors import UsageError
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 from retinad.simulate.oct import SPECKLE_LEVEL, oct_truth, oct_volume, speckle
 
 SHAPE = (320, 448)
@@ -349,7 +349,7 @@ def test_freshly_compiled_kernels_give_the_same_bits_and_warm_up_reaches_them_al
     script = """
 import sys, numpy as np, retinad
 from numba.core import event
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 load_processor(sys.argv[2], {}).warm_up()
 frames = np.load("frames.npy")
 with event.install_recorder("numba:compile") as compiled:

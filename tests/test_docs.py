@@ -15,7 +15,7 @@ from support import Daemon, cli
 import retinad
 from retinad.cli import app
 from retinad.daemon.config_file import load_config
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 

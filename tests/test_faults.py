@@ -17,11 +17,11 @@ import zmq
 from support import Sender, cli, frames
 
 import retinad
-from retinad import limits
 from retinad.daemon.local import free_ports
 from retinad.errors import DeliveryError
-from retinad.io.geometry import Geometry
-from retinad.io.omezarr import OmeImage
+from retinad.frames import limits
+from retinad.frames.geometry import Geometry
+from retinad.store.omezarr import OmeImage
 
 SLOW = 'processor = "toy"\ndelay_s = 0.2\n'
 

@@ -16,7 +16,7 @@ from scipy import ndimage
 import retinad
 from retinad.errors import RetinadError, UsageError
 from retinad.models import session
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 from retinad.simulate.ao import ao_video
 
 KERNEL = np.random.default_rng(0).random((1, 1, 5, 5), np.float32) / 12

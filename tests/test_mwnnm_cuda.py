@@ -13,8 +13,8 @@ from gpu_imitation import Cuda
 import retinad
 from retinad.errors import UsageError
 from retinad.kernels.driver import has_cuda_driver
-from retinad.processors import load_processor
 from retinad.processors.mwnnm import device
+from retinad.processors.registry import load_processor
 from retinad.simulate.oct import oct_volume
 
 

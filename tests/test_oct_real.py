@@ -8,7 +8,7 @@ from PIL import Image
 from scipy import ndimage
 
 import retinad
-from retinad.processors import load_processor
+from retinad.processors.registry import load_processor
 
 both = pytest.mark.parametrize("name", ["mwnnm", "oct-cnn"])
 CASES = [f"{kind} {speckle}" for kind in ("single", "repeats", "volume") for speckle in score_anatomy.SPECKLE]

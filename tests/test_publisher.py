@@ -12,7 +12,7 @@ from support import Sender, frames
 import retinad
 from retinad.daemon.local import free_ports
 from retinad.errors import DeliveryError, InputError, UsageError
-from retinad.io import outbox
+from retinad.transport import outbox
 
 
 class Router(Sender):

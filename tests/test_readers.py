@@ -14,8 +14,9 @@ from PIL import Image
 from support import frames
 
 from retinad.errors import InputError
-from retinad.io.readers import ReadOptions, base, open_frames
-from retinad.io.readers.names import natural_order
+from retinad.formats import base, open_frames
+from retinad.formats.names import natural_order
+from retinad.formats.options import ReadOptions
 
 SHAPE = (24, 40)
 RAW = ReadOptions(shape=SHAPE, dtype="uint8")

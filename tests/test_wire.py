@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from retinad.arrays import same_pixels
-from retinad.io import wire
-from retinad.io.indices import Indices
+from retinad.frames.indices import Indices
+from retinad.transport import wire
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.integers(-2, 6) | st.floats() | st.text(max_size=8)
 WORDS = st.sampled_from(["uint8", ">u2", "O", "V0", "u1,u1", "(2,)u1", "M8", "zyx", "yxc", "F", "2x2", "\ud800", "?"])

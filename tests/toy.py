@@ -1,6 +1,6 @@
 """retinad with one more processor, whose arithmetic is trivial and whose faults can be ordered.
 
-Importing this file registers it. Running it is the `retinad` command; the restoring process imports it again.
+Importing this file registers it. Running it is the `retinad` command; a route's process imports it again.
 """
 
 import os
@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from retinad import processors
 from retinad.processors.base import Processor
+from retinad.processors.registry import BUILT_IN
 from retinad.settings import Settings
 
 
@@ -45,11 +45,8 @@ class Toy(Processor):
             weight * frame for weight, frame in enumerate(window, 1) if frame is not None
         )
 
-    def warm_up(self):
-        pass
 
-
-processors._CLASSES["toy"] = (__name__, "Toy")
+BUILT_IN["toy"] = f"{__name__}:Toy"
 
 if __name__ == "__main__":
     from retinad.cli import main

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from retinad import __version__
 from retinad.cli.demo import demo
 from retinad.cli.doctor import doctor
 from retinad.cli.export import export
@@ -17,11 +16,13 @@ from retinad.cli.ls import ls
 from retinad.cli.quality import quality
 from retinad.cli.reprocess import reprocess
 from retinad.cli.restore import restore
+from retinad.cli.rm import rm
 from retinad.cli.run import run
 from retinad.cli.send import send
 from retinad.cli.train import train
 from retinad.cli.verify import verify
 from retinad.errors import RetinadError, UsageError, cause_of
+from retinad.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -30,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, demo, send, restore, reprocess, ls, verify, export, quality, train, doctor, keys):
+for command in (run, demo, send, restore, reprocess, ls, rm, verify, export, quality, train, doctor, keys):
     app.command()(command)
 
 

@@ -8,26 +8,44 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from retinad.errors import UsageError
+from retinad.errors import InputError, UsageError
 
 if TYPE_CHECKING:
-    from retinad.io.readers import ReadOptions
+    from retinad.formats.options import ReadOptions
+    from retinad.store.attributes import Step
 
 Item = TypeVar("Item")
 
-PROCESSORS = "mwnnm or oct-cnn for OCT, ao-cnn for AO; or oct-sparse, sparse-code, fundus-sr, blind-deconv, none."
+Processors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--processor",
+        "-p",
+        help="mwnnm or oct-cnn for OCT, ao-cnn for AO; oct-sparse, sparse-code, fundus-sr, blind-deconv or none;"
+        " or your own, as module:function. Repeat it for a chain.",
+    ),
+]
+RouteName = Annotated[str | None, typer.Option("--route", help="Take the steps of this route of the config.")]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only scans with this label; may be repeated.")
+]
+Modality = Annotated[str | None, typer.Option(help="Only scans of this modality, such as oct or ao.")]
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", "-c", help="The config file. [default: config.toml, if there is one]")
 ]
 Assignments = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of the processor; may be repeated.")
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="A setting of the processor, or in a chain STEP.KEY=VALUE; may be repeated."
+    ),
 ]
 ReadAssignments = Annotated[
     list[str] | None,
     typer.Option(
         "--read",
         metavar="KEY=VALUE",
-        help="What a file cannot say: axes=yxz; for .raw, shape=512x1024, dtype=uint16 and offset=0;"
+        help="What a file cannot say: axes=yxz, repeats=4, channels=confocal,split or pattern=REGEX;"
+        " for .raw, shape=512x1024, dtype=uint16 and offset=0;"
         " for .mat, variable=NAME. May be repeated.",
     ),
 ]
@@ -41,23 +59,48 @@ ScanPaths = Annotated[
 ]
 
 
+def pairs_from(assignments: list[str] | None) -> list[tuple[str, str]]:
+    for assignment in assignments or []:
+        if "=" not in assignment:
+            raise UsageError(f"{assignment!r} is not of the form key=value")
+    return [(key.strip(), text.strip()) for key, _, text in (each.partition("=") for each in assignments or [])]
+
+
 def settings_from(assignments: list[str] | None) -> dict[str, Any]:
     """Read key=value pairs. A value is JSON, or a list such as 2,2 or (2, 2), or else text."""
-    settings = {}
-    for assignment in assignments or []:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise UsageError(f"{assignment!r} is not of the form key=value")
+    settings: dict[str, Any] = {}
+    for key, text in pairs_from(assignments):
+        own_key = key.rpartition(".")[2]
         try:
-            settings[key.strip()] = json.loads(f"[{text.strip('()[] ')}]" if "," in text else text)
+            settings[key] = json.loads(f"[{text.strip('()[] ')}]" if "," in text else text)
         except ValueError:
-            is_model_file = key.strip() == "model" and text.lower().endswith(".onnx")  # recipes outlive this folder
-            settings[key.strip()] = str(Path(text).expanduser().absolute()) if is_model_file else text.strip()
+            settings[key] = [name.strip() for name in text.split(",")] if own_key == "channels" else text
+        if own_key == "name":
+            settings[key] = text
+        elif own_key == "model" and text.lower().endswith(".onnx"):  # recipes outlive this folder
+            settings[key] = str(Path(text).expanduser().absolute())
     return settings
 
 
+def steps_from(processors: list[str] | None, route: str | None, config: Path | None) -> list["Step"]:
+    """The steps that the options name, if any."""
+    from retinad.processors.registry import look_for_code_in
+    from retinad.settings import unknown
+    from retinad.store.attributes import Step
+
+    look_for_code_in(Path())
+    if route is None:
+        return [Step(processor=name) for name in processors or []]
+    from retinad.daemon.config_file import load_config
+
+    routes = {name: each.steps for name, each in load_config(config).routes.items() if each.steps}
+    if processors or route not in routes:
+        raise UsageError("give either --route or --processor" if processors else unknown("route", route, routes))
+    return list(routes[route])
+
+
 def read_options(assignments: list[str] | None) -> "ReadOptions":
-    from retinad.io.readers import ReadOptions
+    from retinad.formats.options import ReadOptions
     from retinad.settings import parse
 
     return parse(ReadOptions, settings_from(assignments), "--read")
@@ -65,9 +108,26 @@ def read_options(assignments: list[str] | None) -> "ReadOptions":
 
 def scan_folders(paths: list[Path] | None, config: Path | None) -> list[Path]:
     from retinad.daemon.config_file import load_config
-    from retinad.io.scan import find_scans
+    from retinad.store.scan import find_scans
 
     return find_scans(paths or [load_config(config).output.path])
+
+
+def chosen_scans(folders: list[Path], where: list[str] | None, modality: str | None) -> list[Path]:
+    """A scan whose attributes cannot be read stays in, so that it is reported."""
+    from retinad.frames.labels import matches
+    from retinad.store.attributes import RawInfo, read_info
+    from retinad.store.layout import RAW
+
+    def is_chosen(folder: Path) -> bool:
+        try:
+            info = read_info(RawInfo, folder / RAW)
+        except (InputError, OSError):
+            return True
+        return matches(info.labels, wanted) and (modality or info.modality).lower() == info.modality
+
+    wanted = pairs_from(where)
+    return list(filter(is_chosen, folders)) if wanted or modality else folders
 
 
 def with_progress(items: Iterable[Item], total: int, doing: str) -> Iterable[Item]:

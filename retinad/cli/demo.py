@@ -9,7 +9,7 @@ from retinad.cli.send import replay, simulated
 from retinad.errors import UsageError
 
 if TYPE_CHECKING:
-    from retinad.io.scan import Scan
+    from retinad.store.scan import Scan
 
 RIGS = {"oct": "OCT volume", "ao": "AO video"}
 PANEL = (450, 900)
@@ -27,9 +27,9 @@ def demo(
     from dataclasses import replace
 
     from retinad.daemon.local import CONFIG_START, LocalDaemon
-    from retinad.io.publisher import Publisher
-    from retinad.io.scan import Scan, open_scan
-    from retinad.io.store import scan_folders
+    from retinad.store.layout import scan_folders
+    from retinad.store.scan import Scan, open_scan
+    from retinad.transport.publisher import Publisher
 
     config = output / "config.toml"
     if config.exists() and not config.read_text(errors="replace").startswith(CONFIG_START):
@@ -58,7 +58,7 @@ def demo(
 
 
 def _is_restored(folder: Path) -> bool:
-    from retinad.io.scan import open_scan
+    from retinad.store.scan import open_scan
 
     result = open_scan(folder).restored
     return result is not None and result.complete

@@ -16,7 +16,7 @@ def keys(
     Each machine keeps its NAME.key_secret, and hands its NAME.key to the other. In the daemon's [[source]], set
     secret_key = "keys/retinad.key_secret" and allowed_keys = ["keys/rig.key"].
     """
-    from retinad.io.curve import make_keys
+    from retinad.transport.curve import make_keys
 
     for name in names:
         if not re.fullmatch(r"[\w-]+", name):

@@ -5,21 +5,27 @@ from typing import Annotated, Any
 
 import typer
 
-from retinad.cli.common import ConfigFile, ScanPaths, printable, scan_folders
+from retinad.cli.common import ConfigFile, Modality, ScanPaths, Where, chosen_scans, printable, scan_folders
 from retinad.errors import InputError, RetinadError, cause_of
 
-HEADINGS = ("STARTED", "SCAN", "SHAPE", "RECEIVED", "MISSING", "RESULTS", "FOLDER")
+HEADINGS = ("STARTED", "SCAN", "SHAPE", "RECEIVED", "MISSING", "RESULTS", "LABELS", "FOLDER")
+IDENTITY = ("channels", "made_from", "retinad_version", "code_version", "code_sha256", "model_sha256")
 
 
 def ls(
     paths: ScanPaths = None,
     config: ConfigFile = None,
+    where: Where = None,
+    modality: Modality = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
-    """List scans, with their frames and results. Times are local."""
-    from retinad.io.summary import summarise
+    """List scans, with their frames, results and labels.
 
-    scans, folders = [], scan_folders(paths, config)
+    Times are local. Results of one processor are shown with the settings in which they differ.
+    """
+    from retinad.store.summary import summarise
+
+    scans, folders = [], chosen_scans(scan_folders(paths, config), where, modality)
     for folder in folders:
         try:
             scans.append(summarise(folder))
@@ -36,12 +42,29 @@ def ls(
         raise RetinadError(f"{len(folders) - len(scans)} of {len(folders)} scans cannot be read")
 
 
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _differences(result: dict[str, Any], results: list[dict[str, Any]]) -> str:
+    """The settings that tell a result from the others of its processor."""
+
+    def settings(each: dict[str, Any]) -> dict[str, Any]:
+        return dict(each["settings"]) | {key: each[key] for key in IDENTITY}
+
+    own, others = settings(result), [settings(each) for each in results if each["processor"] == result["processor"]]
+    differing = {key: value for key, value in own.items() if any(other.get(key) != value for other in others)}
+    shown = (f"{key}={str(value)[:8] if key.endswith('sha256') else _spelt(value)}" for key, value in differing.items())
+    return f" [{' '.join(shown)}]" if differing else ""
+
+
 def _row(scan: dict[str, Any]) -> tuple[str, ...]:
-    from retinad.io.indices import spell
+    from retinad.frames.indices import spell
 
     results = (
         result["name"]
-        + ("" if result["complete"] else f" ({result['restored']} so far)")
+        + _differences(result, scan["results"])
+        + ("" if result["complete"] else f" ({result['restored'] or 0} so far)")
         + (f" ({len(result['failed'])} failed)" if result["failed"] else "")
         for result in scan["results"]
     )
@@ -51,6 +74,7 @@ def _row(scan: dict[str, Any]) -> tuple[str, ...]:
         f"{'x'.join(map(str, scan['shape']))} {scan['dtype']}",
         str(scan["received"]) + ("" if scan["complete"] else " so far"),
         "unknown" if scan["loss"] == "unknown" else spell(scan["missing"], 4) or "none",
-        ", ".join(results) or "-",
+        printable(", ".join(results)) or "-",
+        printable(" ".join(f"{key}={value}" for key, value in scan["labels"].items())) or "-",
         printable(scan["name"]),
     )

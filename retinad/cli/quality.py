@@ -92,9 +92,9 @@ def _read_frame(
     path: Path, index: int, channel: int | None, read: list[str] | None, lone_image_serves: bool = False
 ) -> tuple["Pixels", tuple[float, float] | None]:
     """One 2-D frame, and the height and width of its pixels in micrometres if the file has them."""
-    from retinad.io.readers import open_frames
+    from retinad.store.inputs import open_input
 
-    with open_frames(path, read_options(read)) as frames:
+    with open_input(path, read_options(read)) as frames:
         index = 0 if lone_image_serves and len(frames) == 1 else index
         if index not in frames.present:
             raise UsageError(f"{path} has no frame {index}; it has {len(frames)}, counted from 0")

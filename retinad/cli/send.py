@@ -1,16 +1,16 @@
 import time
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinad.cli.common import ReadAssignments, read_options, with_progress
+from retinad.cli.common import ReadAssignments, pairs_from, read_options, with_progress
 from retinad.errors import UsageError
 
 if TYPE_CHECKING:
-    from retinad.io.publisher import Publisher
-    from retinad.io.readers import Frames, ReadOptions
+    from retinad.frames.sequence import Frames
+    from retinad.transport.publisher import Publisher
 
 
 def send(
@@ -22,6 +22,9 @@ def send(
     rate: Annotated[float, typer.Option(min=0, help="Frames a second; 0 is as fast as they are stored.")] = 0,
     modality: Annotated[str | None, typer.Option(help="Chooses the route: oct or ao. [default: the source's]")] = None,
     scan: Annotated[str | None, typer.Option(help="The scan's id. [default: the input's name]")] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A label, such as subject=S01; may be repeated.")
+    ] = None,
     simulate: Annotated[str | None, typer.Option(metavar="oct|ao", help="Send a simulated scan, not a file.")] = None,
     frames: Annotated[int, typer.Option(min=1, help="How many frames to simulate.")] = 64,
     repeat: Annotated[int, typer.Option(min=1, help="Loop the frames this many times within each scan.")] = 1,
@@ -34,43 +37,30 @@ def send(
 
     It returns once every frame is on the daemon's disk. Example: retinad send volume.tif --rate 100
     """
-    from retinad.io.publisher import Publisher
+    from retinad.store.inputs import open_inputs
+    from retinad.transport.publisher import Publisher
 
     if bool(inputs) == bool(simulate):
         raise UsageError("give either files to send, or --simulate oct or --simulate ao")
     scans = (
         [(f"simulated-{simulate}", simulated(simulate, frames))]
         if simulate
-        else _scans(inputs or [], read_options(read))
+        else open_inputs(inputs or [], read_options(read))
     )
     for name, stack in scans:
-        started = time.perf_counter()
+        started, stack = time.perf_counter(), replace(stack, labels=stack.labels | dict(pairs_from(label)))
         with Publisher(to, timeout=timeout, server_key=server_key, secret_key=secret_key) as publisher:
             sent = replay(publisher, stack, scan or name, modality or simulate, rate, repeat)
         print(f"Sent {scan or name}: {sent} frames, {sent / (time.perf_counter() - started):.0f} a second")
-
-
-def _scans(paths: list[Path], options: "ReadOptions") -> Iterator[tuple[str, "Frames"]]:
-    from retinad.io.readers import open_frames, open_singles
-    from retinad.io.readers.names import natural_order, numbering
-
-    if len({numbering(str(path)) for path in paths}) == 1:  # a shell lists 10.png before 2.png
-        paths = sorted(paths, key=lambda path: (path.parent, natural_order(path.name)))
-    if len(paths) > 1 and len({path.parent for path in paths}) == 1 and (singles := open_singles(paths, options)):
-        yield paths[0].resolve().parent.name, singles
-        return
-    for path in paths:
-        with open_frames(path, options) as frames:
-            name = path.resolve().name if path.is_dir() else path.stem
-            yield name.removesuffix(".zarr").removesuffix(".ome"), frames
 
 
 def simulated(modality: str, count: int) -> "Frames":
     """A scan from a simulated rig."""
     from itertools import islice
 
-    from retinad.io.geometry import Geometry
-    from retinad.io.readers.base import Frames, in_sequence
+    from retinad.formats.base import in_sequence
+    from retinad.frames.geometry import Geometry
+    from retinad.frames.sequence import Frames
     from retinad.settings import unknown
     from retinad.simulate.ao import ao_video
     from retinad.simulate.oct import oct_volume
@@ -102,6 +92,8 @@ def replay(publisher: "Publisher", frames: "Frames", scan: str, modality: str | 
             axes=frame_axis + "cyx"[-frame.ndim :],
             spacing_um=geometry.spacing_um,
             interval_s=geometry.interval_s,
+            labels=frames.labels,
+            **geometry.attributes,
         )
     if frames.only is not None:
         publisher.end(scan, repeat * len(frames))

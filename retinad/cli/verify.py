@@ -8,9 +8,9 @@ def verify(paths: ScanPaths = None, config: ConfigFile = None) -> None:
     Reads every frame against its checksum, and exits with 1 if anything is wrong. Frames that never arrived
     are listed, but are no damage.
     """
-    from retinad.io.indices import spell
-    from retinad.io.scan import open_scan
-    from retinad.io.verify import find_faults
+    from retinad.frames.indices import spell
+    from retinad.store.scan import open_scan
+    from retinad.store.verify import find_faults
 
     folders, faulty = scan_folders(paths, config), 0
     if not folders:

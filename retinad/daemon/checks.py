@@ -1,12 +1,12 @@
 """What `retinad doctor` checks. Each check returns its finding, or raises what is wrong."""
 
-import itertools
 import shutil
 import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,20 +14,26 @@ import numpy as np
 import zmq
 
 from retinad.arrays import Pixels
-from retinad.daemon import sockets
-from retinad.daemon.config import Config, Endpoint, Route, ZmqSource
-from retinad.daemon.output import OutputFolder
-from retinad.errors import RetinadError
-from retinad.io.geometry import Geometry
-from retinad.io.omezarr import OmeImage
-from retinad.processors import RECORD_ONLY, load_processor
-from retinad.processors.windows import restore_each, thread_count
+from retinad.daemon.config import Config, Route, ZmqSource
+from retinad.daemon.recording.output import OutputFolder
+from retinad.engine.feeds import RawFeed
+from retinad.engine.in_memory import MemorySink
+from retinad.engine.recipes import LoadedStep, load_chain
+from retinad.engine.runner import chain_jobs, run_in_turn, thread_count
+from retinad.errors import RetinadError, explain
+from retinad.frames.geometry import Geometry
+from retinad.frames.sequence import Frames
+from retinad.processors.base import has_own
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
+from retinad.store.omezarr import OmeImage
+from retinad.transport import sockets
+from retinad.transport.endpoint import Endpoint
 
 TIMED_S = 1.5
 RECORDED_SHAPE = (1024, 512)
 FRAMES_PER_SYNC = 16
+SIMULATED_FRAMES = 8
 
 
 def all_checks(config: Config) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -40,7 +46,7 @@ def all_checks(config: Config) -> Iterator[tuple[str, Callable[[], str]]]:
     yield f"output {config.output.path}", partial(_space, config.output.path)
     yield "recording", partial(_recording_speed, config.output.path)
     for modality, route in config.routes.items():
-        yield f"route {modality}", partial(_restoring_speed, modality, route, thread_count(config.restore.threads))
+        yield f"route {modality}", partial(_restoring_speed, modality, route, config.restore.threads)
 
 
 def _http_port(config: Config) -> str:
@@ -88,18 +94,37 @@ def _recording_speed(path: Path) -> str:
     return f"{rate:.0f} frames a second of 1024x512 uint8, synced ({rate * frame.nbytes / 1e6:.0f} MB/s)"
 
 
-def _restoring_speed(modality: str, route: Route, threads: int) -> str:
-    if route.processor == RECORD_ONLY:
+def _restoring_speed(modality: str, route: Route, threads: int | None) -> str:
+    """Each step is timed on a simulated scan."""
+    if not route.steps:
         return "record only"
-    processor = load_processor(route.processor, route.settings)
-    processor.warm_up()
-    frames: list[Pixels] = list(oct_volume(8) if "oct" in modality else ao_video(8))
-    device, size = f"{route.processor} on the {processor.device} device", "x".join(map(str, frames[0].shape))
-    if processor.whole_scan:
-        started = time.perf_counter()
-        next(restore_each(processor, frames.__getitem__, range(4), [0]))
-        return f"{device}: {time.perf_counter() - started:.1f} s for a scan of 4 frames of {size}"
-    endless, started = range(10**9), time.perf_counter()
-    wanted = itertools.takewhile(lambda _: time.perf_counter() - started < TIMED_S, endless)
-    count = sum(1 for _ in restore_each(processor, lambda index: frames[index % 8], endless, wanted, threads))
-    return f"{device}, {threads} threads: {count / (time.perf_counter() - started):.1f} frames a second of {size}"
+    chain = load_chain(route.steps)
+    for step in chain:
+        step.processor.warm_up()
+    threads = thread_count(threads, chain)
+    scan: list[Pixels] = list(oct_volume(SIMULATED_FRAMES) if "oct" in modality else ao_video(SIMULATED_FRAMES))
+    findings = [
+        _step_speed(replace(step, source=None, recipe=step.recipe.model_copy(update={"channels": None})), scan, threads)
+        for step in chain
+    ]
+    return f"{threads} threads, frames of {'x'.join(map(str, scan[0].shape))}: {'; '.join(findings)}"
+
+
+def _step_speed(step: LoadedStep, scan: list[Pixels], threads: int) -> str:
+    name, is_reducing = f"{step.name} on the {step.recipe.device} device", step.recipe.kind == "reducing"
+    repeats = 1 if has_own(step.processor, "restore") else 2
+    frames = Frames(
+        Geometry(scan[0].shape, scan[0].dtype, repeats=repeats),
+        len(scan) if is_reducing else 2000,
+        lambda index: scan[index % len(scan)],
+    )
+    jobs = chain_jobs([step], RawFeed(frames), "restore", lambda _, geometry, info: MemorySink(geometry, info))
+    started, count = time.perf_counter(), 0
+    with closing(run_in_turn(jobs, threads)) as tasks:
+        for task in tasks:
+            if task.error:
+                return f"{name} loads, but cannot be timed on a simulated scan: {explain(task.error)}"
+            count += len(scan) if is_reducing else repeats
+            if (seconds := time.perf_counter() - started) > TIMED_S:
+                break
+    return f"{name}, {count / seconds:.1f} frames a second"

@@ -1,36 +1,19 @@
 """The daemon's settings. docs/config.md describes each one."""
 
-import ipaddress
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StringConstraints, field_validator
 
-from retinad.io.readers.base import ReadOptions
-from retinad.io.wire import DEFAULT_ADDRESS
+from retinad.formats.options import ReadOptions
 from retinad.settings import Settings
+from retinad.store.attributes import Step
+from retinad.transport.endpoint import Endpoint
 
 BACKSLASH_ADVICE = "in double quotes a backslash starts an escape, so put a Windows path in 'single quotes'"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() in ("localhost", "lo")
-
-
-def _checked_address(address: str) -> str:
-    tcp = re.fullmatch(r"tcp://[^\s/]+:(\d{1,5})", address)
-    if not (0 < int(tcp[1]) < 2**16 if tcp else address.startswith("ipc://")):
-        raise ValueError(f"an address looks like {DEFAULT_ADDRESS}")
-    return address
-
-
-Address = Annotated[str, AfterValidator(_checked_address)]
 
 
 class Output(Settings):
@@ -61,34 +44,6 @@ class Restore(Settings):
     threads: int | None = Field(None, ge=1, le=1024)
 
 
-class Endpoint(Settings):
-    """One end of a ZeroMQ link, and who may be at the other."""
-
-    bind: Address | None = None
-    connect: Address | None = None
-    secret_key: Path | None = None
-    allowed_keys: tuple[Path, ...] = ()
-    allow_unencrypted: bool = False
-
-    @model_validator(mode="after")
-    def _is_safe(self) -> Self:
-        if (self.bind is None) == (self.connect is None):
-            raise ValueError("it needs either bind or connect")
-        if bool(self.secret_key) != bool(self.allowed_keys):
-            raise ValueError("CURVE needs both secret_key and allowed_keys; `retinad keys` makes them")
-        local = not self.bind or self.bind.startswith("ipc://") or is_loopback(self.bind[6:].rpartition(":")[0])
-        if not (local or self.secret_key or self.allow_unencrypted):
-            raise ValueError(
-                f"{self.bind} is open to other machines, so set secret_key and allowed_keys (see `retinad keys`),"
-                " or allow_unencrypted = true for a peer that cannot do CURVE"
-            )
-        return self
-
-    @property
-    def address(self) -> str:
-        return self.bind or self.connect or ""
-
-
 class Source(Settings):
     name: str = ""  # labels the metrics; by default the address or path
     modality: Annotated[str, StringConstraints(to_lower=True, min_length=1)] = "oct"
@@ -109,8 +64,8 @@ class WatchSource(Source, ReadOptions):
 
 @dataclass(frozen=True)
 class Route:
-    processor: str
-    settings: dict[str, Any] = field(default_factory=dict)
+    steps: tuple[Step, ...] = ()  # none if it only records
+    timeout_s: float | None = None  # replaces each processor's own
     where: str = "the default route"  # starts a message about its settings
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from retinad.daemon.config import (
     BACKSLASH_ADVICE,
     Config,
-    Endpoint,
     Http,
     Output,
     Restore,
@@ -17,10 +16,13 @@ from retinad.daemon.config import (
     ZmqSource,
     resolve,
 )
+from retinad.engine.recipes import step_from, step_names
 from retinad.errors import UsageError, cause_of
-from retinad.io.wire import DEFAULT_ADDRESS
-from retinad.processors import DEFAULT_PROCESSORS, RECORD_ONLY
+from retinad.processors.registry import DEFAULT_PROCESSORS, RECORD_ONLY, look_for_code_in
 from retinad.settings import SettingError, SettingsT, parse, unknown
+from retinad.store.attributes import Step
+from retinad.transport.endpoint import Endpoint
+from retinad.transport.wire import DEFAULT_ADDRESS
 
 DEFAULT_FILE = Path("config.toml")
 TABLES = ("output", "http", "restore", "publish", "source", "route")
@@ -112,6 +114,7 @@ class _File:
             routes=self._routes(self._table("route", tables.get("route", {}))),
         )
         self._check_sources(config)
+        look_for_code_in(self.path.parent)
         return config
 
     def _source(self, ordinal: int, values: Any) -> ZmqSource | WatchSource:
@@ -125,21 +128,51 @@ class _File:
         raise UsageError(f"{self._at('source', 'type', ordinal)}: {unknown('type', str(kind), ['zmq', 'watch'])}")
 
     def _routes(self, tables: dict[str, Any]) -> dict[str, Route]:
-        routes = {modality: Route(processor) for modality, processor in DEFAULT_PROCESSORS.items()}
+        routes = {modality: Route((Step(processor=processor),)) for modality, processor in DEFAULT_PROCESSORS.items()}
         for modality, values in tables.items():
-            name = f"route.{modality}"
             if not isinstance(values, dict):
                 raise UsageError(f"{self._at('route', modality)}: a route is named for its modality, as in [route.oct]")
-            settings = self._table(name, values)
-            processor = settings.pop("processor", DEFAULT_PROCESSORS.get(modality.lower()))
-            if not isinstance(processor, str):
-                cause = unknown("key", next(iter(settings)), ["processor"]) if settings else "it needs a processor"
-                raise UsageError(f"{self._at(name)}, in [{name}]: {cause}")
-            if processor == RECORD_ONLY and settings:
-                key = next(iter(settings))
-                raise UsageError(f"{self._at(name, key)}: unknown key {key!r}; processor 'none' has no settings")
-            routes[modality.lower()] = Route(processor, settings, f"{self._at(name)}, in [{name}]")
+            routes[modality.lower()] = self._route(
+                f"route.{modality}", dict(values), DEFAULT_PROCESSORS.get(modality.lower())
+            )
         return routes
+
+    def _route(self, name: str, values: dict[str, Any], default: str | None) -> Route:
+        """A route's table is its one step, or holds a list of steps."""
+        timeout_s, listed = values.pop("timeout_s", None), values.pop("step", None)
+        if timeout_s is not None and (not isinstance(timeout_s, int | float) or not timeout_s > 0):
+            raise UsageError(f"{self._at(name, 'timeout_s')}: timeout_s must be a number of seconds above 0")
+        if listed is None:
+            steps = [self._step(name, values, 0, default)]
+        elif values or not isinstance(listed, list):
+            cause = (
+                f"{next(iter(values))!r} belongs in one of its steps"
+                if values
+                else f"a step is written [[{name}.step]]"
+            )
+            raise UsageError(f"{self._at(name, next(iter(values), None))}, in [{name}]: {cause}")
+        else:
+            steps = [self._step(f"{name}.step", each, ordinal, None) for ordinal, each in enumerate(listed)]
+        where = f"{self._at(name)}, in [{name}]"
+        try:
+            step_names(steps)
+        except SettingError as error:
+            raise UsageError(f"{where}: {error}") from None
+        return Route(() if steps == [Step(processor=RECORD_ONLY)] else tuple(steps), timeout_s, where)
+
+    def _step(self, name: str, values: Any, ordinal: int, default: str | None) -> Step:
+        keys = self._table(name, values, ordinal)
+        processor = keys.pop("processor", default)
+        if not isinstance(processor, str):
+            cause = unknown("key", next(iter(keys)), ["processor"]) if keys else "it needs a processor"
+            raise UsageError(f"{self._at(name, None, ordinal)}, in [{name}]: {cause}")
+        try:
+            step = step_from(processor, keys)
+            if processor == RECORD_ONLY and (key := next(iter(step.settings), None)):
+                raise SettingError(f"unknown key {key!r}; processor 'none' has no settings", key)
+        except SettingError as error:
+            raise UsageError(f"{self._at(name, error.key, ordinal)}, in [{name}]: {error}") from None
+        return step
 
     def _check_sources(self, config: Config) -> None:
         names = [source.name for source in config.sources]

@@ -38,16 +38,25 @@ class LocalDaemon:
         start = f'{CONFIG_START}listen = "127.0.0.1:{self.http_port}"\n\n[[source]]\nbind = "{self.address}"\n'
         (self.folder / "config.toml").write_text(start + more_config, encoding="utf-8")
 
-    def start(self) -> Self:
+    def start(self, wait_for_routes: bool = True) -> Self:
         with self.log.open("ab") as log:
             command = [*self.command, "run", "--config", str(self.folder / "config.toml")]
             self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             self.wait_for(lambda: self.get("/healthz")[1] not in ("", "starting\n"), "a start", START_PATIENCE_S)
+            if wait_for_routes:
+                self.wait_for(self._are_routes_loaded, "loaded routes", START_PATIENCE_S)
         except BaseException:
             self.stop()
             raise
         return self
+
+    def _are_routes_loaded(self) -> bool:
+        """Or have failed to load, which the health then says."""
+        lines = [line for line in self.get("/metrics")[1].splitlines() if line.startswith("retinad_route_up{")]
+        return (all(line.endswith(" 1.0") for line in lines) and self.process.poll() is None) or "route " in self.get(
+            "/healthz"
+        )[1]
 
     def stop(self) -> int:
         self.process.terminate()

@@ -8,24 +8,23 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from retinad.daemon.activity import Activity
-from retinad.daemon.catalogue import Catalogue
 from retinad.daemon.config import Config, ZmqSource
-from retinad.daemon.health import Health
-from retinad.daemon.inbox import Inbox
-from retinad.daemon.job import is_restored
-from retinad.daemon.metrics import Metrics
-from retinad.daemon.output import OutputFolder
-from retinad.daemon.recorder import Recorder
-from retinad.daemon.scheduler import Scheduler
+from retinad.daemon.monitoring.activity import Activity
+from retinad.daemon.monitoring.health import Health
+from retinad.daemon.monitoring.metrics import Metrics
+from retinad.daemon.monitoring.server import WebServer
+from retinad.daemon.recording.catalogue import Catalogue
+from retinad.daemon.recording.inbox import Inbox
+from retinad.daemon.recording.output import OutputFolder
+from retinad.daemon.recording.recorder import Recorder
+from retinad.daemon.recording.recording import Recorded
+from retinad.daemon.scheduling.scheduler import Scheduler
 from retinad.daemon.signals import STOP_SIGNALS
-from retinad.daemon.tasks import Recorded
-from retinad.daemon.watch.watcher import Watcher
-from retinad.daemon.web.server import WebServer
-from retinad.daemon.zmq_source import ZmqReceiver
-from retinad.errors import InputError, RetinadError, cause_of
-from retinad.io import store
-from retinad.io.store import RawInfo
+from retinad.daemon.sources.watcher import Watcher
+from retinad.daemon.sources.zeromq import ZmqReceiver
+from retinad.errors import InputError, RetinadError, UsageError, cause_of
+from retinad.store import layout
+from retinad.store.attributes import RawInfo, read_info
 
 log = logging.getLogger("retinad")
 
@@ -35,7 +34,7 @@ def serve(config: Config) -> None:
     stopping = threading.Event()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: threading.Thread(target=stopping.set).start())
-    failures: list[str] = []
+    failures: list[RetinadError] = []
 
     def start(name: str, run: Callable[[], None], stop: Callable[[], None]) -> None:
         """A part that dies takes the daemon with it: half a daemon would look healthy and record nothing."""
@@ -43,9 +42,12 @@ def serve(config: Config) -> None:
         def guarded() -> None:
             try:
                 run()
+            except UsageError as error:
+                failures.append(error)
             except Exception as error:
                 log.exception("the %s failed", name)
-                failures.append(f"the {name} failed: {cause_of(error)}")
+                failures.append(RetinadError(f"the {name} failed: {cause_of(error)}"))
+            if failures:
                 stopping.set()
 
         thread = threading.Thread(target=guarded, name=name)
@@ -58,12 +60,9 @@ def serve(config: Config) -> None:
     with ExitStack() as parts:
         output = parts.enter_context(closing(OutputFolder(config.output.path)))
         web = parts.enter_context(closing(WebServer(config, metrics, health, activity)))
-        scheduler = parts.enter_context(closing(Scheduler(config, output, metrics, health, activity)))
-        catalogue = Catalogue(output, scheduler.recipes)
+        scheduler = Scheduler(config, output, metrics, health, activity)
+        catalogue = Catalogue(output, scheduler.steps)
         scans = _recover(config, catalogue, scheduler)
-        scheduler.wait_until_ready(stopping)
-        if stopping.is_set():
-            return
         sources: list[ZmqReceiver | Watcher] = []
         for source in config.sources:
             if isinstance(source, ZmqSource):
@@ -85,20 +84,20 @@ def serve(config: Config) -> None:
             pass
         log.info("stopping")
     if failures:
-        raise RetinadError(failures[0])
+        raise failures[0]
 
 
 def _recover(config: Config, catalogue: Catalogue, scheduler: Scheduler) -> list[tuple[Path, RawInfo]]:
     """Read the output folder: the scans that may carry on, and the backlog."""
     idle_s = {source.name: source.idle_s for source in config.sources}
     scans = []
-    for folder in store.scan_folders(config.output.path):
+    for folder in layout.scan_folders(config.output.path):
         try:
-            info = store.read_info(RawInfo, folder / store.RAW)
+            info = read_info(RawInfo, folder / layout.RAW)
             catalogue.remember(folder, info, idle_s.get(info.source, 0.0))
             scans.append((folder, info))
-            if not is_restored(folder, info):
-                scheduler.announce(Recorded(folder, info, [], time.time()))
+            if not layout.is_route_done(folder, info):
+                scheduler.announce(Recorded(folder, info, [], info.frames or 0, time.time()))
         except (InputError, OSError) as error:
             log.warning("%s is left as it is: %s", folder.name, cause_of(error))
     return scans

@@ -1,15 +1,17 @@
 """An image-to-image network that takes frames of any size, whatever sizes its ONNX file accepts."""
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import product, repeat
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, field_validator
 
+from retinad.arrays import Image
 from retinad.errors import RetinadError, UsageError
-from retinad.models.normalise import Mask, Method, Picture, local_mean, measure_levels
+from retinad.models.normalise import Mask, Method, local_mean, measure_levels
 from retinad.models.session import open_session, runtime_complaint
 from retinad.settings import Device, Settings, parse
 
@@ -21,9 +23,10 @@ Member = TypeVar("Member")
 
 _DTYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 _EXPECTED = (
-    "expected one float input of shape (1, frames, height, width) with an odd number of frames, "
-    "and a first output of one frame that is as large, or smaller by the same border on each side"
+    "expected one float input of shape (1, planes, height, width) or (1, height, width, planes), and a first output"
+    " like it that is as large or a whole number of times larger, less the same border on each side"
 )
+_NARROWEST = 8  # an axis of a fixed size under this is not a side of the image
 _MARGINS_PER_TILE = 10  # so that the overlaps cost little
 
 
@@ -35,7 +38,9 @@ class Usage(Settings):
     multiple: Multiple = 16
     tile: int = Field(384, ge=64, le=4096)  # a longer side is cut into tiles, unless the margin asks for more
     keep_brightness: bool = False  # give the output the input's local mean
-    inputs: Literal["frames", "pilot"] = "frames"  # "pilot" is for the networks that `retinad train` makes for OCT
+    # What the input's planes are. "pilot" is for the networks that `retinad train` makes for OCT.
+    inputs: Literal["frames", "channels", "pilot"] | None = None
+    rescale: bool = True  # undo the normalisation on the output; false for probabilities and the like
 
 
 class NetworkSettings(Settings):
@@ -46,6 +51,8 @@ class NetworkSettings(Settings):
     margin: Margin | None = None
     multiple: Multiple | None = None
     keep_brightness: bool | None = None
+    inputs: Literal["frames", "channels"] | None = None
+    rescale: bool | None = None
 
     @field_validator("model", mode="before")
     @classmethod
@@ -63,12 +70,16 @@ def _round_up(length: int, multiple: int) -> int:
     return -(-length // multiple) * multiple
 
 
-def _is_stack_of_frames(sizes: list[int | None], has_middle: bool) -> bool:
-    if len(sizes) != 4:
-        return False
-    batch, frames, _, width = sizes
-    channels_come_last = width is not None and width < 8
-    return batch in (None, 1) and ((frames or 1) % 2 == 1 or not has_middle) and not channels_come_last
+def _has_planes_last(sizes: list[int | None]) -> bool:
+    first, last = sizes[1], sizes[3]
+    return (
+        last is not None and (first is None or last < min(first, _NARROWEST)) and (sizes[2] is None or last < sizes[2])
+    )
+
+
+def enlarged(planes: NDArray[Any], factors: tuple[int, int]) -> NDArray[Any]:
+    """Each pixel as a block."""
+    return planes if factors == (1, 1) else planes.repeat(factors[0], -2).repeat(factors[1], -1)
 
 
 class TiledNetwork:
@@ -86,39 +97,51 @@ class TiledNetwork:
         if len(inputs) != 1:
             raise self._misfit(f"it has {len(inputs)} inputs")
         sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
-        if inputs[0].type not in _DTYPES or not _is_stack_of_frames(sizes, self.usage.inputs == "frames"):
+        if inputs[0].type not in _DTYPES or len(sizes) != 4 or sizes[0] not in (None, 1):
             raise self._misfit(f"its input is {inputs[0].type} of shape {inputs[0].shape}")
-        self._input, self._dtype = inputs[0].name, _DTYPES[inputs[0].type]
-        self.frames = sizes[1] or 1
-        self._fixed_sizes = sizes[2:]
-        self._border = self._probe()
+        self._input, self._dtype, self._planes_last = inputs[0].name, _DTYPES[inputs[0].type], _has_planes_last(sizes)
+        planes, *self._fixed_sizes = [sizes[3], *sizes[1:3]] if self._planes_last else sizes[1:]
+        self.planes = planes or 1
+        made, self.upsample, self._border = self._probe()
+        is_colour = self.planes % 2 == 0 or (self._planes_last and made == self.planes > 1)
+        self.inputs = self.usage.inputs or ("channels" if is_colour else "frames")
+        if self.inputs == "frames" and self.planes % 2 == 0:
+            raise self._misfit(f"its {self.planes} planes are no odd number of frames")
+        # A network that restores all of its frames is asked for the middle one.
+        self._kept = slice(made // 2, made // 2 + 1) if self.inputs == "frames" and made == self.planes else slice(made)
+        self.output_planes = len(range(made)[self._kept])
         self._overlap = 2 * _round_up(max(self.usage.margin, self._border), self.usage.multiple)
         if any(size and size <= self._overlap for size in self._fixed_sizes):
-            raise UsageError(f"model {name} takes only tiles of {sizes[2:]} pixels: set margin to under half of that")
+            raise UsageError(
+                f"model {name} takes only tiles of {self._fixed_sizes} pixels: set margin to under half of that"
+            )
 
     def _misfit(self, finding: str) -> UsageError:
         return UsageError(f"model {self._name} does not fit: {finding}; {_EXPECTED}")
 
-    def _run(self, tile: Picture) -> Any:
-        return self._runtime.run(None, {self._input: np.ascontiguousarray(tile[None], self._dtype)})[0]
+    def _run(self, tile: Image) -> Any:
+        batch = np.moveaxis(tile[None], 1, 3) if self._planes_last else tile[None]
+        output = np.asarray(self._runtime.run(None, {self._input: np.ascontiguousarray(batch, self._dtype)})[0])
+        return np.moveaxis(output, 3, 1) if self._planes_last and output.ndim == 4 else output
 
-    def _probe(self) -> int:
-        """The border that the output lacks on each side. Odd multiples show up a wrong `multiple`."""
+    def _probe(self) -> tuple[int, tuple[int, int], int]:
+        """The output's planes, its enlargement, and the border that it lacks. Odd multiples show a wrong `multiple`."""
         step = self.usage.multiple
         free = ((64 // step | 1) * step, ((64 // step | 1) + 2) * step)
-        shape = (self.frames, *(fixed or size for fixed, size in zip(self._fixed_sizes, free, strict=True)))
+        shape = (self.planes, *(fixed or size for fixed, size in zip(self._fixed_sizes, free, strict=True)))
         try:
-            output = np.asarray(self._run(np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape)))
+            output = self._run(np.linspace(0, 1, np.prod(shape), dtype=np.float32).reshape(shape))
         except Exception as error:
             raise UsageError(
                 f"model {self._name} fails on an input of shape {(1, *shape)}; if it needs sizes that divide by more "
                 f"than {step}, set multiple: {runtime_complaint(error)}"
             ) from None
-        border = (shape[-1] - output.shape[-1]) // 2 if output.ndim else -1
-        size = (shape[1] - 2 * border, shape[2] - 2 * border)
-        if border < 0 or output.shape not in [(1, 1, *size), (1, self.frames, *size)] or output.dtype.kind != "f":
-            raise self._misfit(f"an input of shape {(1, *shape)} gives {output.dtype} of shape {output.shape}")
-        return border
+        if output.ndim == 4 and len(output) == 1 and output.size and output.dtype.kind == "f":
+            down, across = (-(-made // given) for made, given in zip(output.shape[2:], shape[1:], strict=True))
+            border = (shape[2] - output.shape[3] // across) // 2
+            if output.shape[2:] == (down * (shape[1] - 2 * border), across * (shape[2] - 2 * border)):
+                return output.shape[1], (down, across), border
+        raise self._misfit(f"an input of shape {(1, *shape)} gives {output.dtype} of shape {output.shape}")
 
     def _tiles(self, length: int, fixed: int | None) -> list[slice]:
         """Overlapping tiles of one size that cover an axis with its borders. The last may reach beyond it."""
@@ -129,37 +152,50 @@ class TiledNetwork:
         starts = (max(0, min(index * (size - self._overlap), length - size)) for index in range(count))
         return [slice(start, start + size) for start in starts]
 
-    def restore(self, frames: Sequence[Picture], blanks: Sequence[Mask | None]) -> Picture:
-        """Normalise finite frames by the middle one's levels, run the network, and return to their units."""
-        middle, blank = frames[len(frames) // 2], blanks[len(frames) // 2]
-        levels = measure_levels(middle, self.usage.normalisation, blank)
-        normalised = np.stack([levels.apply(frame) for frame in frames])
-        for channel, mask in zip(normalised, blanks, strict=True):
+    def restore(self, planes: Sequence[Image], blanks: Sequence[Mask | None]) -> Image:
+        """Normalise finite planes, run the network, and return to their units.
+
+        Frames share the middle one's levels. Channels have their own, and so do outputs that are as many.
+        """
+        own = range(len(planes)) if self.inputs == "channels" else [len(planes) // 2] * len(planes)
+        levels = {
+            source: measure_levels(planes[source], self.usage.normalisation, blanks[source]) for source in set(own)
+        }
+        normalised = np.stack([levels[source].apply(plane) for source, plane in zip(own, planes, strict=True)])
+        for plane, mask in zip(normalised, blanks, strict=True):
             if mask is not None:
-                channel[mask] = 0
-        restored = levels.undo(self(normalised))
-        if self.usage.keep_brightness:
-            restored += local_mean(middle - restored, blank)
+                plane[mask] = 0
+        restored = self(normalised)
+        for plane, source in zip(restored, own if len(restored) == len(planes) else repeat(own[0]), strict=False):
+            blocks = plane.reshape(len(planes[0]), self.upsample[0], -1, self.upsample[1]).transpose(1, 3, 0, 2)
+            if self.usage.rescale:
+                levels[source].undo(blocks)
+            if self.usage.keep_brightness:
+                blocks += local_mean(planes[source] - blocks[0, 0], blanks[source])
         if not np.isfinite(restored).all():
             raise RetinadError("the network's output holds NaN or infinity; check the model's normalisation")
         return restored
 
-    def __call__(self, frames: Picture) -> Picture:
-        """Map normalised frames of shape (frames, rows, columns) to one of shape (rows, columns)."""
-        shape, border = frames.shape[1:], self._border
+    def __call__(self, planes: Image) -> Image:
+        """Map normalised planes, of shape (planes, rows, columns), to the output's."""
+        shape, border, (down, across) = planes.shape[1:], self._border, self.upsample
         tiles = [self._tiles(length, fixed) for length, fixed in zip(shape, self._fixed_sizes, strict=True)]
         padding = [(border, axis[-1].stop - length - border) for axis, length in zip(tiles, shape, strict=True)]
-        padded = np.pad(frames, [(0, 0), *padding], "symmetric") if np.any(padding) else frames
-        restored = np.empty(np.subtract(padded.shape[1:], 2 * border), np.float32)
+        padded = np.pad(planes, [(0, 0), *padding], "symmetric") if np.any(padding) else planes
+        restored = np.empty((self.output_planes, down * shape[0], across * shape[1]), np.float32)
         for rows, columns in product(*tiles):
             try:
-                output = self._run(padded[:, rows, columns])[0]
-                place = restored[rows.start : rows.stop - 2 * border, columns.start : columns.stop - 2 * border]
+                output = self._run(padded[:, rows, columns])[0, self._kept]
                 # Each tile overwrites the unreliable end of the one before it, and leaves out its own start.
                 top, left = (self._overlap // 2 - border if span.start else 0 for span in (rows, columns))
-                place[top:, left:] = output[len(output) // 2, top:, left:]
+                place = restored[
+                    :,
+                    down * (rows.start + top) : down * (rows.stop - 2 * border),
+                    across * (columns.start + left) : across * (columns.stop - 2 * border),
+                ]
+                place[:] = output[:, down * top :, across * left :][:, : place.shape[1], : place.shape[2]]
             except Exception as error:
                 raise RetinadError(
                     f"model {self._name} fails on a frame of shape {shape}: {runtime_complaint(error)}"
                 ) from None
-        return restored[: shape[0], : shape[1]]
+        return restored

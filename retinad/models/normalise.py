@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Picture = NDArray[np.float32]
+from retinad.arrays import Image
+
 Mask = NDArray[np.bool_]
 Method = Literal["local", "minmax", "zscore", "none"]
 
@@ -20,21 +21,21 @@ _LEAST_LOCAL_CONTRAST = 0.05  # as a share of the frame's, so that flat areas ar
 class Levels:
     """A network sees (frame - offset) / scale. Each is one number, or one for each pixel."""
 
-    offset: Picture | float
-    scale: Picture | float
+    offset: Image | float
+    scale: Image | float
 
-    def apply(self, frame: Picture) -> Picture:
+    def apply(self, frame: Image) -> Image:
         normalised = frame - self.offset
         normalised /= self.scale
         return normalised
 
-    def undo(self, normalised: Picture) -> Picture:
-        frame = normalised * self.scale
-        frame += self.offset
-        return frame
+    def undo(self, normalised: Image) -> None:
+        """In place."""
+        normalised *= self.scale
+        normalised += self.offset
 
 
-def _smooth_blocks(image: Picture) -> Picture:
+def _smooth_blocks(image: Image) -> Image:
     rows, columns = image.shape
     if rows % _BLOCK or columns % _BLOCK:
         image = np.pad(image, ((0, -rows % _BLOCK), (0, -columns % _BLOCK)), "symmetric")
@@ -42,7 +43,7 @@ def _smooth_blocks(image: Picture) -> Picture:
     return np.asarray(cv2.GaussianBlur(blocks, (0, 0), _SIGMA_BLOCKS, borderType=cv2.BORDER_REFLECT))
 
 
-def local_mean(image: Picture, blank: Mask | None = None) -> Picture:
+def local_mean(image: Image, blank: Mask | None = None) -> Image:
     """A wide Gaussian average of the pixels that are not blank."""
     if blank is None:
         blocks = _smooth_blocks(image)
@@ -53,7 +54,7 @@ def local_mean(image: Picture, blank: Mask | None = None) -> Picture:
     return np.asarray(enlarged[: image.shape[0], : image.shape[1]])
 
 
-def measure_levels(frame: Picture, method: Method | float, blank: Mask | None = None) -> Levels:
+def measure_levels(frame: Image, method: Method | float, blank: Mask | None = None) -> Levels:
     """The levels of a finite frame, leaving out its blank pixels. A number as the method is a fixed full scale."""
     if not isinstance(method, str):
         return Levels(0.0, method)

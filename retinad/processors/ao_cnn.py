@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.arrays import Image
-from retinad.errors import UsageError
-from retinad.models.network import NetworkSettings, TiledNetwork, fill_window
+from retinad.errors import InputError, UsageError
+from retinad.models.network import NetworkSettings, TiledNetwork, enlarged, fill_window
 from retinad.models.normalise import Mask
 from retinad.processors.base import Processor
 from retinad.quality.spectrum import sharpness
@@ -19,10 +19,15 @@ _BLANK_RUN = 17  # this many black pixels in a line are a border, and not a dark
 
 
 @dataclass(frozen=True)
-class Frame:
+class Plane:
     pixels: Image  # as they came
     finite: Image  # with 0 for NaN and infinity
     blank: Mask | None  # pixels that hold no picture
+
+    @property
+    def is_flat(self) -> bool:
+        picture = self.finite if self.blank is None else self.finite[~self.blank]
+        return not picture.size or bool(picture.min() == picture.max())
 
 
 def find_black_areas(pixels: Image) -> Mask | None:
@@ -38,35 +43,51 @@ def find_black_areas(pixels: Image) -> Mask | None:
     return areas if areas.any() else None
 
 
-class AoCnn(Processor[Frame]):
+def _as_plane(frame: NDArray[Any]) -> Plane:
+    pixels = frame.astype(np.float32)
+    if frame.dtype.kind != "f" or (known := np.isfinite(pixels)).all():
+        return Plane(pixels, pixels, find_black_areas(pixels))
+    finite = np.where(known, pixels, np.float32(0))
+    black = find_black_areas(finite)
+    return Plane(pixels, finite, ~known if black is None else ~known | black)
+
+
+class AoCnn(Processor[list[Plane]]):
     """Normalise, run the network, and return to the input's units. Blank pixels are passed through."""
 
     settings_type = NetworkSettings
 
     def __init__(self, settings: NetworkSettings) -> None:
         super().__init__(settings)
-        self._network = TiledNetwork(settings.model, settings)
-        if self._network.usage.inputs == "pilot":
+        self._network = network = TiledNetwork(settings.model, settings)
+        if network.inputs == "pilot":
             raise UsageError(f"model {settings.model} is for the processor oct-cnn")
-        self.neighbours = self._network.frames // 2
-        self.device, self.model_sha256 = self._network.device, self._network.sha256
+        self.channels_together = network.inputs == "channels"
+        self.neighbours = 0 if self.channels_together else network.planes // 2
+        self.upsample, self.output_channels = network.upsample, network.output_planes
+        self.device, self.model_sha256 = network.device, network.sha256
 
-    def prepare(self, frame: NDArray[Any]) -> Frame:
-        pixels = frame.astype(np.float32)
-        if frame.dtype.kind != "f" or (known := np.isfinite(pixels)).all():
-            return Frame(pixels, pixels, find_black_areas(pixels))
-        finite = np.where(known, pixels, np.float32(0))
-        black = find_black_areas(finite)
-        return Frame(pixels, finite, ~known if black is None else ~known | black)
+    def prepare(self, frame: NDArray[Any]) -> list[Plane]:
+        planes = frame.reshape(-1, *frame.shape[-2:])
+        if self.channels_together and len(planes) != self._network.planes:
+            raise InputError(f"the model takes {self._network.planes} channels together, and is given {len(planes)}")
+        return list(map(_as_plane, planes))
 
-    def restore(self, window: Sequence[Frame | None]) -> Image:
+    def restore(self, window: Sequence[list[Plane] | None]) -> Image:
         frames = fill_window(window)
-        middle = frames[self.neighbours]
-        picture = middle.finite if middle.blank is None else middle.finite[~middle.blank]
-        if not picture.size or picture.min() == picture.max():
-            return middle.pixels.copy()
-        restored = self._network.restore([frame.finite for frame in frames], [frame.blank for frame in frames])
-        return restored if middle.blank is None else np.where(middle.blank, middle.pixels, restored)
+        own, planes = frames[self.neighbours], [plane for frame in frames for plane in frame]
+        if len(own) != self.output_channels or not self._network.usage.rescale:  # the outputs are not these pictures
+            return self._network.restore([plane.finite for plane in planes], [plane.blank for plane in planes])
+        if all(plane.is_flat for plane in own):
+            return enlarged(np.stack([plane.pixels for plane in own]), self.upsample)
+        restored = self._network.restore([plane.finite for plane in planes], [plane.blank for plane in planes])
+        for image, plane in zip(restored, own, strict=True):
+            if plane.blank is not None:
+                np.copyto(image, enlarged(plane.pixels, self.upsample), where=enlarged(plane.blank, self.upsample))
+        return restored
 
-    def gauges(self, prepared: Frame) -> dict[str, float]:
-        return {"sharpness": sharpness(prepared.finite)}
+    def gauges(self, prepared: list[Plane]) -> dict[str, float]:
+        return {"sharpness": sharpness(prepared[0].finite)}
+
+    def warm_up(self) -> None:
+        self._network(np.zeros((self._network.planes, 64, 64), np.float32))

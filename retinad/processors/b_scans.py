@@ -7,12 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
+from retinad.imaging.oct.b_scan import BScan
+from retinad.imaging.oct.grid import cell_means
 from retinad.imaging.oct.intensity import Intensity
 from retinad.settings import Device, Settings
 
 Factor = Annotated[int, Field(ge=1, le=8)]
 Neighbours = Annotated[int, Field(ge=0, le=8, description="B-scans used on each side")]
 Prepared = TypeVar("Prepared")
+
+_LEAST_CONTRAST = 0.85  # of a repeat, as a share of the better ones'
 
 
 class DespecklingSettings(Settings):
@@ -34,6 +38,14 @@ def split_window(window: Sequence[Prepared | None]) -> tuple[Prepared, list[Prep
     target = window[middle]
     assert target is not None
     return target, [other for place, other in enumerate(window) if other is not None and place != middle]
+
+
+def split_repeats(repeats: Sequence[Prepared], b_scans: Sequence[BScan]) -> tuple[Prepared, list[Prepared]]:
+    """The repeat that the others are registered to, and those. It is the one nearest the middle that is no blink."""
+    contrasts = np.array([cell_means(b_scan.pixels).std() * b_scan.unit for b_scan in b_scans])
+    clear = np.flatnonzero(contrasts >= _LEAST_CONTRAST * np.quantile(contrasts, 0.75))
+    chosen = min(map(int, clear), key=lambda place: abs(place - len(repeats) // 2), default=0)
+    return repeats[chosen], [other for place, other in enumerate(repeats) if place != chosen]
 
 
 def trial_frames() -> NDArray[np.float64]:

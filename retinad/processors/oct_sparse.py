@@ -17,8 +17,8 @@ from retinad.imaging.sparse.learning import k_means, k_svd, nearest
 from retinad.imaging.sparse.patches import map_patches, sample_patches
 from retinad.imaging.sparse.pursuit import Dictionary
 from retinad.kernels.compiler import kernel
-from retinad.processors.b_scans import Neighbours, split_window
-from retinad.processors.base import Processor
+from retinad.processors.b_scans import Neighbours, split_repeats, split_window
+from retinad.processors.base import Processor, restore_noise
 from retinad.settings import Settings
 
 PATCH, STEP = (4, 16), (2, 4)
@@ -51,6 +51,8 @@ class OctSparse(Processor[BScan]):
 
     settings_type = OctSparseSettings
     settings: OctSparseSettings
+    timeout_s = 3600.0
+    warm_up = restore_noise
 
     def __init__(self, settings: OctSparseSettings) -> None:
         super().__init__(settings)
@@ -60,7 +62,12 @@ class OctSparse(Processor[BScan]):
         return prepare_b_scan(frame, load_fitted(), as_recorded=True)
 
     def restore(self, window: Sequence[BScan | None]) -> Image:
-        target, others = split_window(window)
+        return self._despeckle(*split_window(window))
+
+    def combine(self, repeats: Sequence[BScan]) -> Image:
+        return self._despeckle(*split_repeats(repeats, repeats))
+
+    def _despeckle(self, target: BScan, others: Sequence[BScan]) -> Image:
         images = [image for other in (target, *others) if (image := registered(target, other)) is not None]
         variance = target.noise.typical * target.noise.coarse
         least_gain = variance * (NOISE_ATOM[0] * len(images) + NOISE_ATOM[1])

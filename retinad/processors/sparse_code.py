@@ -14,7 +14,7 @@ from retinad.imaging.sparse.dictionaries import IDENTICAL, Fixed, patch_dictiona
 from retinad.imaging.sparse.learning import k_svd
 from retinad.imaging.sparse.patches import map_patches, sample_patches
 from retinad.imaging.sparse.pursuit import Dictionary
-from retinad.processors.base import Processor
+from retinad.processors.base import Processor, restore_noise
 from retinad.settings import Settings
 
 PATCH = (8, 8)
@@ -40,6 +40,8 @@ class SparseCode(Processor[tuple[Image, float]]):
 
     settings_type = SparseCodeSettings
     settings: SparseCodeSettings
+    timeout_s = 3600.0
+    warm_up = restore_noise
 
     def prepare(self, frame: NDArray[Any]) -> tuple[Image, float]:
         return scaled(frame)

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from retinad.models.normalise import Method, Picture, measure_levels
+from retinad.arrays import Image
+from retinad.models.normalise import Method, measure_levels
 from retinad.models.training.examples import EXAMPLES, SIDE, Scenes
 from retinad.simulate import ao
 from retinad.simulate.cones import Mosaic
@@ -21,12 +22,12 @@ class ConeScenes(Scenes):
         super().__init__(seed)
         self._paper_share, self._rig, self._normalisation = paper_share, rig, normalisation
 
-    def simulate(self, rng: np.random.Generator) -> list[Picture]:
+    def simulate(self, rng: np.random.Generator) -> list[Image]:
         paper = rng.random() < self._paper_share
         scene = (ao.paper_scene if paper else ao.clinical_scene)(rng, (_SCENE_SIDE, _SCENE_SIDE), self._rig)
         return [self._expose(rng, scene, paper) for _ in range(EXAMPLES)]
 
-    def _expose(self, rng: np.random.Generator, scene: Mosaic, paper: bool) -> Picture:
+    def _expose(self, rng: np.random.Generator, scene: Mosaic, paper: bool) -> Image:
         side = SIDE + 2 * PSF_RADIUS
         top, left = rng.integers(_SCENE_SIDE - side + 1, size=2)
         scene = scene.crop(top, left, side)

@@ -9,9 +9,9 @@ import onnx
 import torch
 
 from retinad.errors import RetinadError
-from retinad.io.writers import whole_or_nothing
 from retinad.models.session import open_session
 from retinad.models.training.networks import Network
+from retinad.store.outputs import whole_or_nothing
 
 _TOLERANCE = 1e-4  # relative to the largest output
 

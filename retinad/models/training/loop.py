@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import l1_loss, mse_loss
 
 from retinad.errors import RetinadError, UsageError
-from retinad.io.durable import partial_path, rename
 from retinad.models.session import find_model
 from retinad.models.training.b_scans import BScanScenes
 from retinad.models.training.cone_scenes import ConeScenes
@@ -23,6 +22,7 @@ from retinad.models.training.muon import Muon
 from retinad.models.training.networks import Fei2017, GatedUNet, Network, PilotCorrector
 from retinad.settings import Settings
 from retinad.simulate.optics import Rig
+from retinad.store.durable import partial_path, rename
 
 CHECKPOINT_STEPS = 250
 _WARM_UP_STEPS = 100

@@ -12,7 +12,7 @@ from retinad.arrays import Image
 from retinad.imaging.blur import KEPT_BLUR, gaussian_blur
 from retinad.imaging.planes import scaled, white_noise_level
 from retinad.imaging.rigid import match_shift
-from retinad.processors.base import Processor
+from retinad.processors.base import Processor, restore_noise
 from retinad.processors.blind_deconv.alternation import estimate_blurs, fuse
 from retinad.processors.blind_deconv.wiener import deblur
 from retinad.settings import Settings
@@ -37,6 +37,8 @@ class BlindDeconv(Processor[tuple[Image, float]]):
 
     settings_type = BlindDeconvSettings
     settings: BlindDeconvSettings
+    timeout_s = 3600.0
+    warm_up = restore_noise
 
     def __init__(self, settings: BlindDeconvSettings) -> None:
         super().__init__(settings)

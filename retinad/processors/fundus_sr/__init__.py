@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from retinad.arrays import Image
+from retinad.errors import InputError
 from retinad.imaging.blur import KEPT_BLUR, blurred, gaussian_blur, kept_of, measure_gaussian_blur
 from retinad.imaging.planes import scaled, white_noise_level
-from retinad.processors.base import Processor
+from retinad.processors.base import Processor, Stream
 from retinad.processors.blind_deconv.alternation import estimate_blurs
 from retinad.processors.fundus_sr import reconstruction
 from retinad.processors.fundus_sr.coupled import enlarge_sparsely
@@ -20,6 +22,7 @@ from retinad.processors.fundus_sr.views import register_frames, views_of
 from retinad.settings import Settings
 
 Method = Literal["auto", "map", "interpolation", "back-projection", "robust", "pocs", "sparse", "bicubic"]
+MOST_FRAMES = 100  # all are in memory together
 MULTI_FRAME = {
     "interpolation": reconstruction.interpolate,
     "back-projection": reconstruction.back_project,
@@ -43,7 +46,8 @@ class FundusSr(Processor[NDArray[Any]]):
 
     settings_type = FundusSrSettings
     settings: FundusSrSettings
-    whole_scan = True
+    channels_together = True
+    timeout_s = 3600.0
 
     def __init__(self, settings: FundusSrSettings) -> None:
         super().__init__(settings)
@@ -52,10 +56,13 @@ class FundusSr(Processor[NDArray[Any]]):
     def prepare(self, frame: NDArray[Any]) -> NDArray[Any]:
         return frame
 
-    def restore(self, window: Sequence[NDArray[Any] | None]) -> Image:
-        raw = [frame for frame in window if frame is not None]
-        raw = raw[:1] if self.settings.method in ("sparse", "bicubic") else raw
-        planes = [frame.reshape(-1, *frame.shape[-2:]) for frame in raw]
+    def reduce(self, frames: Stream[NDArray[Any]]) -> Image:
+        raw = list(islice(frames, 1 if self.settings.method in ("sparse", "bicubic") else MOST_FRAMES + 1))
+        if len(raw) > MOST_FRAMES:
+            raise InputError(f"the scan is past the limit of {MOST_FRAMES} frames that fundus-sr makes one image from")
+        return self._super_resolve(raw)
+
+    def _super_resolve(self, planes: Sequence[NDArray[Any]]) -> Image:
         unit = max(scaled(plane)[1] for frame in planes for plane in frame)
         frames = [np.stack([scaled(plane, unit)[0] for plane in frame]) for frame in planes]
         motions = register_frames(frames)
@@ -67,8 +74,7 @@ class FundusSr(Processor[NDArray[Any]]):
             return blurred(large, kept_of(blur)) if self.settings.blur == "blind" else large
 
         with ThreadPoolExecutor(3) as pool:
-            large = np.stack(list(pool.map(enlarge, range(len(frames[0])))))
-        return large.reshape(*raw[0].shape[:-2], *large.shape[1:])
+            return np.stack(list(pool.map(enlarge, range(len(frames[0])))))
 
     def _blur(self, views: list[View]) -> Image:
         blur, factor = self.settings.blur, self.settings.upsample
@@ -95,4 +101,4 @@ class FundusSr(Processor[NDArray[Any]]):
         return MULTI_FRAME.get(method, reconstruction.interpolate)(views, blur)
 
     def warm_up(self) -> None:
-        self.restore([np.random.default_rng(0).random((24, 24))])
+        self._super_resolve([np.random.default_rng(0).random((1, 24, 24))])

@@ -11,7 +11,7 @@ from retinad.errors import UsageError
 from retinad.imaging.filters import enlarge
 from retinad.imaging.oct.b_scan import BScan, in_input_units, prepare_b_scan, with_unrestored_parts
 from retinad.imaging.oct.rules import load_fitted
-from retinad.processors.b_scans import DespecklingSettings, split_window
+from retinad.processors.b_scans import DespecklingSettings, split_repeats, split_window
 from retinad.processors.base import Processor
 from retinad.processors.mwnnm import fast, thesis
 from retinad.processors.mwnnm.device import choose_backend, try_out
@@ -38,7 +38,7 @@ class Mwnnm(Processor[Prepared]):
         if self._as_published and settings.device == "cuda":
             raise UsageError("preset 'thesis' runs only on the CPU, so device cannot be 'cuda'")
         self.backend = choose_backend("cpu" if self._as_published else settings.device)
-        self.device = self.backend.device
+        self.device, self.timeout_s = self.backend.device, 3600.0 if self._as_published else self.timeout_s
 
     def prepare(self, frame: NDArray[Any]) -> Prepared:
         intensity, noise_level = self.settings.intensity, self.settings.noise_level
@@ -46,12 +46,18 @@ class Mwnnm(Processor[Prepared]):
         return Prepared(b_scan, b_scan.sent_to(self.backend), thesis.prepare(b_scan) if self._as_published else None)
 
     def restore(self, window: Sequence[Prepared | None]) -> Image:
-        (b_scan, sent, own), others = split_window(window)
+        return self._despeckle(*split_window(window))
+
+    def combine(self, repeats: Sequence[Prepared]) -> Image:
+        return self._despeckle(*split_repeats(repeats, [each.b_scan for each in repeats]), are_repeats=True)
+
+    def _despeckle(self, target: Prepared, others: Sequence[Prepared], are_repeats: bool = False) -> Image:
+        b_scan, sent, own = target
         if own is None:
             estimate = fast.restore(sent, [other.sent for other in others], self._fitted, self.backend)
         else:
             denoised = [(other.b_scan, other.denoised) for other in others if other.denoised is not None]
-            estimate = thesis.restore(b_scan, own, denoised, register_frames=self.upsample != (1, 1))
+            estimate = thesis.restore(b_scan, own, denoised, register_frames=are_repeats or self.upsample != (1, 1))
         restored = enlarge(with_unrestored_parts(b_scan, estimate), b_scan.inside, self.upsample)
         if own is not None and self.upsample != (1, 1):
             enlarged = enlarge((own / b_scan.unit).astype(np.float32), b_scan.inside, self.upsample)

@@ -1,0 +1,1 @@
+"""Put each frame on disk, in its scan, before it is acknowledged."""

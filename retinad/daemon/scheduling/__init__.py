@@ -1,0 +1,1 @@
+"""Run each route in a process of its own, behind the recording."""

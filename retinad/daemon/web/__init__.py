@@ -1,1 +1,0 @@
-"""The HTTP side: metrics, health and the live page."""

@@ -1,0 +1,112 @@
+"""Run steps over a file, into another, with a few frames in memory at a time."""
+
+import itertools
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from retinad.arrays import Pixels
+from retinad.engine.feeds import RawFeed, Sink
+from retinad.engine.in_memory import Attachments, MemorySink, check_whole
+from retinad.engine.job import Job, Task
+from retinad.engine.recipes import LoadedStep
+from retinad.engine.runner import chain_jobs, raising, run_in_turn, thread_count
+from retinad.errors import UsageError
+from retinad.formats.csv_tables import write_csv
+from retinad.formats.writers import write_npy, write_tiff
+from retinad.frames.geometry import Geometry
+from retinad.frames.sequence import Frames
+from retinad.frames.tables import labelled
+from retinad.processors.base import has_own
+from retinad.store.attributes import ResultInfo
+from retinad.store.outputs import whole_or_nothing
+from retinad.store.results import ResultWriter
+
+ENDINGS = (".zarr", ".tif", ".tiff", ".npy", ".csv")
+Progress = Callable[[Iterable[Any], int], Iterable[Any]]
+
+
+def check_ending(output: Path) -> None:
+    if output.suffix.lower() not in ENDINGS:
+        raise UsageError(f"the output {output} must end in .ome.zarr, .tif or .npy, or for a table in .csv")
+
+
+def _in_order(tasks: Iterable[Task], indices: Iterable[int]) -> Iterator[tuple[int, Pixels]]:
+    """The images of these indices, from tasks that finish slightly out of turn."""
+    early: dict[int, Any] = {}
+    tasks = iter(tasks)
+    for index in indices:
+        while index not in early:
+            task = next(tasks)
+            early[task.index] = task.product and task.product.image
+        yield index, early.pop(index)
+
+
+def process_file(
+    frames: Frames, chain: Sequence[LoadedStep], output: Path, overwrite: bool, threads: int | None, progress: Progress
+) -> list[Path]:
+    """Write the last image to `output`, or if that is a CSV file the last step's first table. Returns the files made.
+
+    Other tables go beside it, as in eye.motion.csv for eye.ome.tif.
+    """
+    check_whole(frames)
+    ending, last = output.suffix.lower(), next((step for step in reversed(chain) if step.makes_image), None)
+    if last is None and ending != ".csv":
+        raise UsageError(f"{chain[-1].name} makes only tables, so the output must end in .csv")
+    frames = replace(frames, geometry=frames.geometry.settled(volume_by_default=has_own(chain[0].processor, "combine")))
+    attachments = Attachments()
+    with ExitStack() as stack:
+        draft = stack.enter_context(whole_or_nothing(output, overwrite))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".retinad", dir=output.parent)))
+
+        def open_sink(step: LoadedStep, geometry: Geometry, info: ResultInfo) -> Sink:
+            if step is last and ending == ".zarr":
+                info = info.model_copy(update={"labels": frames.labels, "created": datetime.now(UTC)})
+                return ResultWriter.create_at(draft, geometry, info)
+            return (
+                MemorySink(geometry, info)
+                if step is chain[-1]
+                else ResultWriter.create(scratch, step.name, geometry, info)
+            )
+
+        def noted(tasks: Iterable[Task]) -> Iterator[Task]:
+            for task in tasks:
+                attachments.add(task)
+                yield task
+
+        for job in chain_jobs(chain, RawFeed(frames, in_order=True), "restore", open_sink):
+            running = stack.enter_context(closing(run_in_turn([job], thread_count(threads, chain))))
+            tasks = iter(progress(noted(raising(running)), job.backlog))
+            if job.step is last and ending in (".npy", ".tif", ".tiff"):
+                _write_image(job, tasks, frames, draft, ending)
+            for _ in tasks:
+                pass
+        tables = {name: table for step in chain for name, table in attachments.tables(step.name).items()}
+        if ending == ".csv":
+            if not (own := attachments.tables(chain[-1].name)):
+                raise UsageError(f"{chain[-1].name} made no table for {output}")
+            write_csv(draft, labelled(tables.pop(next(iter(own))), frames.labels))
+        beside = {name: output.with_name(f"{output.stem.removesuffix('.ome')}.{name}.csv") for name in tables}
+        for name, path in beside.items():
+            write_csv(stack.enter_context(whole_or_nothing(path, overwrite)), labelled(tables[name], frames.labels))
+    return [output, *beside.values()]
+
+
+def _write_image(job: Job, tasks: Iterator[Task], frames: Frames, draft: Path, ending: str) -> None:
+    indices = (
+        sorted({job.length_for(index + 1) - 1 for index in frames.present})
+        if frames.only
+        else range(job.length_for(len(frames)))
+    )
+    ordered = _in_order(tasks, indices)
+    images = itertools.chain([next(ordered)], ordered)  # a reducing step's size is known only now
+    length = job.length_for(len(frames))
+    if ending == ".npy":
+        write_npy(draft, images, job.geometry, length if frames.stacked else None)
+    else:
+        described = job.step.recipe.model_dump(mode="json") | job.geometry.attributes | {"labels": frames.labels}
+        write_tiff(draft, images, job.geometry, length, described)

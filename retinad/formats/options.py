@@ -1,0 +1,32 @@
+"""What a file cannot say about itself."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from retinad.frames import limits
+from retinad.frames.axes import Shape
+from retinad.frames.labels import ChannelNames
+from retinad.settings import Settings
+
+
+def _has_named_groups(pattern: str) -> str:
+    try:
+        if not re.compile(pattern).groupindex:
+            raise ValueError("it needs a named group, such as (?P<subject>S[0-9]+)")
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}") from None
+    return pattern
+
+
+class ReadOptions(Settings):
+    axes: str | None = None  # overrides the file's own axes
+    repeats: int | None = Field(None, ge=1, le=limits.REPEATS)
+    frames_per_volume: int | None = Field(None, ge=1, le=limits.SCAN_FRAMES)
+    channels: ChannelNames | None = None
+    pattern: Annotated[str, AfterValidator(_has_named_groups)] | None = None  # its groups label a file by its path
+    shape: Shape | None = None  # of a frame in a headerless file
+    dtype: str | None = None  # of a headerless file
+    offset: int = Field(0, ge=0)  # bytes to skip at the start of a headerless file
+    variable: str | None = None  # in a MATLAB file

@@ -1,0 +1,1 @@
+"""What a frame is: its axes, geometry, labels and limits."""

@@ -1,1 +1,0 @@
-"""The wire format, file readers and the scan store."""

@@ -1,0 +1,1 @@
+"""The scan store. docs/store.md has its format."""
