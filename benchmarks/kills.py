@@ -1,10 +1,11 @@
-"""Kill the daemon at random moments while a Publisher streams, then check every frame and its restoration.
+"""Kill the daemon at random moments while a Publisher streams repeats through a chain, then check every result.
 
 python benchmarks/kills.py [--kills 200]
 """
 
 import argparse
 import random
+import shutil
 import tempfile
 import threading
 import time
@@ -19,7 +20,40 @@ from retinad.simulate.oct import oct_volume
 from retinad.store.layout import scan_folders
 from retinad.store.verify import find_faults
 
-FRAMES_PER_SCAN = 100
+FRAMES_PER_SCAN, REPEATS = 100, 4
+
+
+class Deviation(retinad.Processor):
+    """A windowed step with a table."""
+
+    neighbours = 1
+
+    def restore(self, window):
+        image = np.std([frame for frame in window if frame is not None], axis=0)
+        return retinad.Output(image, {"deviation": {"mean": image.mean()}})
+
+
+class Projection(retinad.Processor):
+    """A reducing step."""
+
+    def reduce(self, frames):
+        return np.stack([frame.mean(axis=0) for frame in frames])
+
+
+class Profile(retinad.Processor):
+    """A measuring step."""
+
+    def measure(self, image, geometry):
+        return {"profile": {"brightness": image.mean(axis=1)}}
+
+
+def chain(first):
+    return [first, "kills:Deviation", "kills:Projection", "kills:Profile"]
+
+
+def route(first):
+    """The chain as the config writes it. The daemon finds this file beside its config."""
+    return "".join(f'[[route.oct.step]]\nprocessor = "{name}"\n' for name in chain(first))
 
 
 def volume(number, shape):
@@ -29,7 +63,7 @@ def volume(number, shape):
 def check_with_a_plain_reader(output, shape):
     """Whatever a plain Zarr reader sees of the newest scans is what was sent."""
     for folder in list(scan_folders(output))[-2:]:
-        seen = zarr.open_group(folder / "raw.ome.zarr", mode="r")["0"][:]
+        seen = zarr.open_group(folder / "raw.ome.zarr", mode="r")["0"][:].swapaxes(0, 1).reshape(-1, *shape)
         np.testing.assert_array_equal(seen, volume(int(folder.name.rpartition("_")[2]), shape)[: len(seen)])
 
 
@@ -40,12 +74,14 @@ def trial(daemon, processor, kills, shape=(64, 96), rate=400, seed=0):
     def stream(publisher):
         while not finished.is_set():
             for frame in volume(len(sent), shape):
-                publisher.send(frame, str(len(sent)), count=FRAMES_PER_SCAN)
+                publisher.send(frame, str(len(sent)), count=FRAMES_PER_SCAN, repeats=REPEATS)
                 time.sleep(1 / rate)
             sent.append(len(sent))
             while publisher.pending > 2 * FRAMES_PER_SCAN and not finished.is_set():
                 time.sleep(0.01)
 
+    shutil.copy(__file__, daemon.folder)
+    daemon.configure(route(processor) + '[route.ao]\nprocessor = "none"\n')
     with retinad.Publisher(daemon.address, timeout=300) as publisher:
         streamer = threading.Thread(target=stream, args=(publisher,))
         streamer.start()
@@ -67,8 +103,11 @@ def trial(daemon, processor, kills, shape=(64, 96), rate=400, seed=0):
     assert [retinad.open_scan(folder).id for folder in folders] == list(map(str, sent))
     for number, scan in enumerate(map(retinad.open_scan, folders)):
         np.testing.assert_array_equal(scan.raw[:], volume(number, shape), strict=True)
-        np.testing.assert_array_equal(scan.restored[:], retinad.restore(scan.raw[:], processor))
-        assert len(scan.results) == 1 and len(scan.frame_log()) == FRAMES_PER_SCAN
+        offline = retinad.process(scan.raw[:], chain(processor), repeats=REPEATS)
+        assert list(scan.results) == list(offline.steps) and len(scan.frame_log()) == FRAMES_PER_SCAN
+        for name in list(offline.steps)[:-1]:
+            np.testing.assert_array_equal(np.squeeze(scan.results[name][:]), offline.steps[name].image)
+        np.testing.assert_equal(dict(scan.tables), offline.tables)
     return len(sent) * FRAMES_PER_SCAN, int(resent)
 
 
@@ -77,5 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=200)
     kills = parser.parse_args().kills
     with tempfile.TemporaryDirectory() as folder:
-        frames, resent = trial(LocalDaemon(Path(folder), '[route.ao]\nprocessor = "none"\n'), "mwnnm", kills)
-    print(f"{kills} kills: all {frames} frames are stored once and restored as offline; {resent} were sent twice")
+        frames, resent = trial(LocalDaemon(Path(folder)), "mwnnm", kills)
+    print(
+        f"{kills} kills: all {frames} frames are stored once and all results are as offline; {resent} were sent twice"
+    )

@@ -1,8 +1,10 @@
 """A real daemon, a bare sender, and seeded frames."""
 
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -11,7 +13,7 @@ import zmq
 
 import retinad
 from retinad.daemon.local import LocalDaemon
-from retinad.store.layout import scan_folders
+from retinad.store.layout import is_route_done, scan_folders
 
 COMMAND = [sys.executable, toy.__file__]
 
@@ -38,14 +40,17 @@ class Daemon(LocalDaemon):
     def __init__(self, folder, **parts):
         super().__init__(folder, config(**parts))
         self.command = COMMAND
+        shutil.copy(Path(__file__).with_name("lab.py"), folder)
 
     def reconfigure(self, **parts):
         self.configure(config(**parts))
 
+    def workers(self):
+        return [child for child in psutil.Process(self.process.pid).children() if "spawn_main" in str(child.cmdline())]
+
     def worker(self):
-        return next(
-            child for child in psutil.Process(self.process.pid).children() if "spawn_main" in str(child.cmdline())
-        )
+        (only,) = self.workers()
+        return only
 
     def kill(self):
         children = psutil.Process(self.process.pid).children()
@@ -72,9 +77,7 @@ class Daemon(LocalDaemon):
         """Wait for `count` scans, ended and restored, and return them."""
 
         def done(scan):
-            result = scan.restored
-            restored = result is not None and result.metadata["raw_frames"] == len(scan.raw.present)
-            return scan.complete and (restored or not scan.info.steps)
+            return scan.complete and is_route_done(scan.path, scan.info) and scan.info.frames == len(scan.raw.present)
 
         def all_done():
             scans = self.scans(id)
@@ -120,3 +123,18 @@ class Sender:
     def send_scan(self, stack, scan, indices=None, **header):
         for index in range(len(stack)) if indices is None else indices:
             assert self.ask(stack[index], scan=scan, index=index, **header)["ok"]
+
+
+def assert_same_tables(found, expected):
+    assert {name: list(table) for name, table in found.items()} == {
+        name: list(table) for name, table in expected.items()
+    }
+    for name, table in found.items():
+        for key, column in table.items():
+            np.testing.assert_array_equal(column, expected[name][key], strict=True)
+
+
+def steps(route, *processors):
+    """The config of a chain. A processor may be followed by further lines."""
+    parts = (processor.partition("\n") for processor in processors)
+    return "".join(f'[[route.{route}.step]]\nprocessor = "{name}"\n{more}\n' for name, _, more in parts)

@@ -15,7 +15,7 @@ from support import Daemon, cli
 import retinad
 from retinad.cli import app
 from retinad.daemon.config_file import load_config
-from retinad.processors.registry import load_processor
+from retinad.engine.recipes import load_chain
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
 
@@ -84,7 +84,7 @@ def test_python(daemon, folder, block, monkeypatch):
 def test_config(tmp_path, block):
     (tmp_path / "config.toml").write_text(block)
     for route in load_config(tmp_path / "config.toml").routes.values():
-        assert "model" in route.settings or load_processor(route.processor, route.settings)
+        assert any("model" in step.settings for step in route.steps) or len(load_chain(route.steps)) == len(route.steps)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -32,7 +32,7 @@ def publish(daemon, stack, scan="eye"):
 
 
 def test_kills_at_random_moments(make_daemon):
-    stored, _ = kills.trial(make_daemon(), "toy", kills=6, shape=(32, 48))
+    stored, _ = kills.trial(make_daemon(), "lab:Spread", kills=6, shape=(32, 48))
     assert stored >= 100
 
 
@@ -225,7 +225,7 @@ def test_a_second_daemon_stops_with_a_clear_message(make_daemon, tmp_path):
 
 def test_nothing_listens_beyond_loopback_or_calls_out(make_daemon):
     daemon = make_daemon(oct="", ao="").start()
-    processes = [psutil.Process(daemon.process.pid), daemon.worker()]
+    processes = [psutil.Process(daemon.process.pid), *daemon.workers()]
     sockets = [socket for process in processes for socket in process.net_connections()]
     assert {address.ip for socket in sockets for address in (socket.laddr, socket.raddr) if address} == {"127.0.0.1"}
 

@@ -92,16 +92,74 @@ def test_neighbouring_frames_are_channels_in_order(tmp_path):
     np.testing.assert_allclose(retinad.restore(frames[:1], "ao-cnn", model=model), frames[:1], 1e-5)
 
 
+both_processors = pytest.mark.parametrize("processor", ["ao-cnn", "oct-cnn"])
+
+
+@both_processors
+@pytest.mark.parametrize("sizes", [("height", "width"), (48, 64)])
+def test_a_network_may_have_its_channels_last(tmp_path, processor, sizes):
+    nodes = [
+        helper.make_node("Transpose", ["in"], ["first"], perm=[0, 3, 1, 2]),
+        helper.make_node("Conv", ["first", "kernel"], ["made"]),
+        helper.make_node("Transpose", ["made"], ["out"], perm=[0, 2, 3, 1]),
+    ]
+    usage, frame = {"normalisation": "none", "margin": 2}, picture(70, 90)
+    last = save_model(tmp_path / "last.onnx", nodes, {"kernel": KERNEL}, (1, *sizes, 1), **usage)
+    expected = retinad.restore(frame, processor, model=convolution(tmp_path / "first.onnx", **usage))
+    np.testing.assert_allclose(retinad.restore(frame, processor, model=last), expected, rtol=1e-5)
+
+
+@both_processors
+@pytest.mark.parametrize("normalisation", ["minmax", "local"])
+def test_a_network_may_enlarge_its_input(tmp_path, processor, normalisation):
+    nodes = [
+        helper.make_node("Conv", ["in", "kernel"], ["valid"]),
+        helper.make_node("Resize", ["valid", "", "scales"], ["out"], mode="nearest"),
+    ]
+    weights = {"kernel": np.pad(np.ones((1, 1), np.float32), 2)[None, None], "scales": np.float32([1, 1, 2, 3])}
+    model = save_model(tmp_path / "large.onnx", nodes, weights, margin=2, tile=64, normalisation=normalisation)
+    frame = picture(150, 170)
+    np.testing.assert_allclose(
+        retinad.restore(frame, processor, model=model), frame.repeat(2, 0).repeat(3, 1), rtol=1e-5
+    )
+
+
+@both_processors
+def test_a_network_may_take_channels_together_or_give_several(tmp_path, processor):
+    video, mixing = picture(3, 2, 20, 24), np.float32([[0.5, 0.5], [1, -1], [0, 2]])
+    options = {"shape": (1, 2, "height", "width"), "normalisation": "none"}
+    model = convolution(tmp_path / "mix.onnx", mixing[..., None, None], **options)
+    expected = np.einsum("oc,tcyx->toyx", mixing, video)
+    np.testing.assert_allclose(retinad.restore(video, processor, model=model), expected, atol=1e-4)
+    with pytest.raises(RetinadError, match="takes 2 channels together, and is given 1"):
+        retinad.restore(video[:, 0], processor, model=model)
+    model = convolution(tmp_path / "two.onnx", np.float32([1, 3]).reshape(2, 1, 1, 1), normalisation="none")
+    np.testing.assert_allclose(
+        retinad.restore(video[0, 0], processor, model=model), [video[0, 0], 3 * video[0, 0]], rtol=1e-5
+    )
+
+
+def test_a_colour_network_keeps_each_channels_own_levels(tmp_path):
+    photograph = picture(20, 24, 3) * np.float32([1, 100, 0.01])
+    last = single_operator(tmp_path / "last.onnx", "Sqrt", shape=("batch", "height", "width", 3))
+    first = single_operator(tmp_path / "first.onnx", "Sqrt", shape=(1, 3, "height", "width"))
+    lowest, span = photograph.min(axis=(0, 1)), np.ptp(photograph, axis=(0, 1))
+    for settings_ in ({"model": last}, {"model": first, "inputs": "channels"}):
+        restored = retinad.restore(photograph, "ao-cnn", **settings_)
+        np.testing.assert_allclose(restored, lowest + np.sqrt((photograph - lowest) * span), rtol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
         (lambda path: single_operator(path, "Identity", shape=(1, "h", "w")), r"shape \[1, 'h', 'w'\].*expected"),
-        (lambda path: single_operator(path, "Identity", shape=(1, 2, "h", "w")), "odd number of frames"),
-        (lambda path: single_operator(path, "Identity", shape=(1, "h", "w", 1)), "does not fit"),
+        (
+            lambda path: single_operator(path, "Identity", shape=(1, 2, "h", "w"), inputs="frames"),
+            "odd number of frames",
+        ),
         (lambda path: single_operator(path, "Identity", kind=TensorProto.UINT8), "uint8"),
         (lambda path: single_operator(path, "GlobalAveragePool"), r"gives float32 of shape \(1, 1, 1, 1\)"),
         (lambda path: convolution(path, pad=2, stride=2), "does not fit"),
-        (lambda path: convolution(path, np.ones((2, 1, 1, 1), np.float32)), "does not fit"),
         (lambda path: convolution(path, shape=(1, 1, 40, 40), margin=20), "set margin"),
         (lambda path: convolution(path, normalisation="log"), "metadata.*normalisation"),
         (lambda path: path.write_text("no network"), "not an ONNX file"),

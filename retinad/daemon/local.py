@@ -80,7 +80,7 @@ class LocalDaemon:
         finally:
             connection.close()
 
-    def metric(self, name: str, **labels: str) -> float:
+    def metric(self, name: str, /, **labels: str) -> float:
         """The sum of `retinad_<name>` over the series that have these labels."""
         lines = (line for line in self.get("/metrics")[1].splitlines() if line.startswith(f"retinad_{name}"))
         return sum(
