@@ -21,6 +21,7 @@ from harness import (
     scratch,
     seconds,
     send,
+    table,
     wait_until_restored,
 )
 
@@ -100,6 +101,45 @@ def live_ao_beside_a_backlog():
     return live_ao(15, backlog=4000)
 
 
+STUCK = """
+import time
+
+def asleep(frame):
+    time.sleep(1e6)
+
+def spinning(frame):
+    while True:
+        pass
+"""
+
+
+def fair_routes():
+    """A volume of 64 B-scans, from its first frame sent to its last result, alone and beside another route."""
+    volume, large, rows = (
+        b_scans(64),
+        ao_frames(12, (1500, 1500)),
+        [("Beside", "Seconds alone", "Seconds beside it", "Ratio")],
+    )
+    others = {"blind-deconv": "blind-deconv", "hung, asleep": "stuck:asleep", "hung, spinning": "stuck:spinning"}
+    for name, processor in others.items():
+        with scratch() as folder:
+            (folder / "stuck.py").write_text(STUCK)
+            with LocalDaemon(folder, f'[route.ao]\nprocessor = "{processor}"\n') as daemon:
+
+                def restore_a_volume(daemon=daemon):
+                    before = daemon.log.read_text().count("_volume is restored")
+                    send(daemon, volume, "volume")
+                    daemon.wait_for(lambda: daemon.log.read_text().count("_volume is restored") > before)
+
+                alone = np.mean([seconds(restore_a_volume) for _ in range(4)][1:])
+                send(daemon, cycled(large, 48), "other", modality="ao")
+                time.sleep(1)
+                beside = np.mean([seconds(restore_a_volume) for _ in range(3)])
+                assert daemon.metric("backlog_frames", route="ao")
+        rows.append((name, f"{alone:.2f}", f"{beside:.2f}", f"{beside / alone:.2f}"))
+    return table(*rows)
+
+
 def backlog_memory():
     with daemon_with() as daemon, peak_memory(daemon.process.pid) as peak:
         frames = b_scans(50)
@@ -160,5 +200,6 @@ def open_page():
 
 
 if __name__ == "__main__":
-    trials = [recording, live_ao, live_ao_beside_a_backlog, backlog_memory, long_scan, start_with_many_scans, open_page]
+    trials = [recording, live_ao, live_ao_beside_a_backlog, fair_routes, backlog_memory, long_scan]
+    trials += [start_with_many_scans, open_page]
     run_chosen(trials, __doc__)

@@ -32,6 +32,13 @@ groups:
         annotations:
           summary: "Frames on the {{ $labels.route }} route are recorded, but could not be restored."
 
+      - alert: RetinadRouteDown
+        expr: retinad_route_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.route }} route hangs or cannot load. Its frames are recorded and wait."
+
       - alert: RetinadBacklogGrowing
         expr: deriv(retinad_backlog_frames[10m]) > 0 and retinad_backlog_frames > 1000
         for: 15m

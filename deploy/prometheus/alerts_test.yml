@@ -102,3 +102,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, route: ao, device: cpu}
             exp_annotations: {summary: "The ao route ran on the GPU this week, and now runs on the CPU."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'retinad_route_up{route="ao"}', values: '0 1x5 0x60'}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RetinadRouteDown, exp_alerts: []}
+      - eval_time: 60m
+        alertname: RetinadRouteDown
+        exp_alerts:
+          - exp_labels: {severity: warning, route: ao}
+            exp_annotations: {summary: "The ao route hangs or cannot load. Its frames are recorded and wait."}

@@ -9,8 +9,8 @@ from scipy import fft
 
 from retinad.arrays import Image
 
-Motion = NDArray[np.float64]  # 2x3: takes (column, row, 1) in the reference to (column, row) in the other frame
-STILL: Motion = np.eye(2, 3)
+RigidMap = NDArray[np.float64]  # 2x3: takes (column, row, 1) in the reference to (column, row) in the other frame
+STILL: RigidMap = np.eye(2, 3)
 SMALLEST_SIDE = 16
 COARSE_SIDE = 256
 ANGLES = 720  # over a half turn
@@ -70,7 +70,7 @@ def _rotation_degrees(reference: Image, other: Image) -> float:
     return float(steps[scores[steps].argmax()] * 180 / ANGLES)
 
 
-def _coarse(reference: Image, other: Image) -> Motion:
+def _coarse(reference: Image, other: Image) -> RigidMap:
     rows, columns = reference.shape
     candidates = []
     for degrees in (0.0, _rotation_degrees(reference, other)):
@@ -84,7 +84,7 @@ def _coarse(reference: Image, other: Image) -> Motion:
     return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def find_motion(reference: Image, other: Image) -> tuple[Motion, float]:
+def find_motion(reference: Image, other: Image) -> tuple[RigidMap, float]:
     """Register two band-passed frames, and give their correlation once aligned: 0 if they cannot be."""
     if min(reference.shape) < SMALLEST_SIDE:
         return STILL, 0.0

@@ -12,6 +12,8 @@ from retinad.daemon.monitoring.activity import Activity
 from retinad.daemon.monitoring.health import Health
 from retinad.daemon.monitoring.metrics import Metrics
 from retinad.errors import InputError
+from retinad.store.attributes import read_attributes
+from retinad.store.layout import RAW
 from retinad.store.omezarr import ENDING, OmeImage
 from retinad.store.summary import summarise
 
@@ -54,13 +56,15 @@ def scans(output: Path, before: str | None) -> list[dict[str, Any]]:
 
 
 def frame(output: Path, activity: Activity, scan: str, image: str, index: int) -> bytes:
-    """Three little-endian uint32 (channels, rows, columns), then the pixels as float32."""
+    """Three little-endian uint32 (channels, rows, columns), then the pixels as float32. `index` is a raw frame's."""
     for name in (scan, image):
         if Path(name).name != name or name.startswith("."):
             raise InputError("no such scan")
     pixels = activity.preview(scan, image)
     if pixels is None:
-        pixels = OmeImage.open(output / scan / f"{image}{ENDING}").read(index)
+        stored, raw = (OmeImage.open(output / scan / name) for name in (f"{image}{ENDING}", RAW))
+        is_reduced = stored.length == 1 and read_attributes(stored.path).get("raw_frames")  # one image for all
+        pixels = stored.read(0 if is_reduced else index * stored.geometry.repeats // raw.geometry.repeats)
     step = int(np.ceil(np.sqrt(pixels.size / MOST_PIXELS)))
     planes = pixels.reshape(-1, *pixels.shape[-2:])[:, ::step, ::step]
     return np.array(planes.shape, "<u4").tobytes() + planes.astype("<f4", copy=False).tobytes()

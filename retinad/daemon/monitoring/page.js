@@ -68,7 +68,7 @@ function showState(text, mood, problems) {
 // A stored scan, in the form in which the status gives a live one.
 function asLive(scan, chosen) {
   const result = scan.results.find(({ name, shown }) => (chosen ? name === chosen : shown));
-  const middle = Math.floor((result?.restored || scan.shape[0]) / 2); // a whole scan may have one restored frame
+  const middle = Math.floor((result?.restored && !result.complete ? result.restored : scan.shape[0]) / 2);
   return { ...scan, is_restored: Boolean(result), result: result?.name, restored: result?.restored, newest_raw: middle, length: scan.shape[0] };
 }
 
@@ -89,7 +89,7 @@ function showScan(scan) {
   const newest = scan.newest_restored ?? scan.newest_raw;
   $("frame").max = Math.max(newest, scan.newest_raw, (scan.length ?? scan.received) - 1);
   if (!view.scan || onScreen.scan?.name !== scan.name) $("frame").value = newest;
-  const results = view.scan ? (scan.results ?? []) : [];
+  const results = view.scan ? (scan.results ?? []).filter(({ restored }) => restored !== null) : [];
   fill("result", results.map(({ name }) => new Option(name, name, name === scan.result, name === scan.result)));
   $("result").hidden = results.length < 2;
   const key = [scan.name, scan.result, $("frame").value, scan.restored].join("/");

@@ -18,7 +18,8 @@ export async function show(scan, result, index) {
   const request = ++latestRequest;
   const [raw, restored] = await Promise.all([fetchFrame(scan, "raw", index), result && fetchFrame(scan, result, index)]);
   if (request !== latestRequest) return;
-  shown = { raw, restored, removed: raw && restored && difference(raw, restored) };
+  const areAlike = raw && restored?.channels === raw.channels && !(restored.rows % raw.rows || restored.columns % raw.columns);
+  shown = { raw, restored, removed: areAlike && difference(raw, restored) };
   $("frame-number").value = index;
   $("raw").querySelector("p").textContent = raw ? "" : `Frame ${index} is missing`;
   $("restored").querySelector("p").textContent = restored || !raw ? "" : "Not restored";

@@ -52,6 +52,7 @@ class Outcome:
 
     result: Path
     frame: int
+    raw_frame: int  # the first that it stands for
     failure: str | None
     is_new: bool
     has_image: bool

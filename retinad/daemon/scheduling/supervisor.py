@@ -204,7 +204,7 @@ class Supervisor:
             self._metrics.restored.labels(self.modality).inc()
             self._metrics.latency.labels(self.modality).observe(max(0.0, time.time() - outcome.arrived))
         if outcome.has_image:
-            self._activity.note_restored(outcome.result, outcome.frame, outcome.made)
+            self._activity.note_restored(outcome.result, outcome.raw_frame, outcome.made)
 
     def _note_dropped(self, dropped: Dropped) -> None:
         folder, pending = dropped.folder, self._pending.get(dropped.folder)

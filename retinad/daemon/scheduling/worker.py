@@ -221,8 +221,18 @@ class Worker:
         if self._setup.publishes and product and product.image is not None:
             self._reply(Published(product.image, job.geometry, self._header(task)))
         gauges = product.gauges if product else {}
+        raw_frame = task.index * job.raw.geometry.repeats // job.geometry.repeats
         return Outcome(
-            result, task.index, failure, task.is_new, has_image, len(job.present), task.seconds, task.arrived, gauges
+            result,
+            task.index,
+            raw_frame,
+            failure,
+            task.is_new,
+            has_image,
+            len(job.present),
+            task.seconds,
+            task.arrived,
+            gauges,
         )
 
     def _header(self, task: Task) -> dict[str, Any]:

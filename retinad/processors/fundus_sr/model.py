@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from retinad.arrays import Image
 from retinad.imaging.filters import cubic_weights
-from retinad.imaging.rigid import Motion
+from retinad.imaging.rigid import RigidMap
 from retinad.kernels.compiler import kernel
 
 
@@ -19,7 +19,7 @@ class View:
 
     pixels: Image
     trust: Image  # from 0 to 1; 0 where the frame saw something else, or looked past the large image
-    motion: Motion
+    motion: RigidMap
     factor: int
 
     @property

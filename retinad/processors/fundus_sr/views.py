@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from retinad.arrays import Image
-from retinad.imaging.rigid import STILL, Motion, find_motion
+from retinad.imaging.rigid import STILL, RigidMap, find_motion
 from retinad.processors.fundus_sr.model import View
 
 LEAST_CORRELATION = 0.6
@@ -50,10 +50,10 @@ def _features(frame: Image) -> Image:
     return np.asarray(np.clip(relative, -most, most), np.float32)
 
 
-def register_frames(frames: Sequence[Image]) -> dict[int, Motion]:
+def register_frames(frames: Sequence[Image]) -> dict[int, RigidMap]:
     """The motion of each usable frame, the reference first. That is the first frame that most of the others match."""
     features = [_features(frame) for frame in frames]
-    best: dict[int, Motion] = {}
+    best: dict[int, RigidMap] = {}
     for reference in range(min(len(frames), TRIED_AS_REFERENCE)):
         motions = {reference: STILL}
         for index in set(range(len(frames))) - {reference}:
@@ -66,7 +66,7 @@ def register_frames(frames: Sequence[Image]) -> dict[int, Motion]:
     return best if len(best) > 1 else {int(np.argmax([frame.mean() for frame in frames])): STILL}
 
 
-def views_of(planes: Sequence[Image], motions: dict[int, Motion], factor: int) -> list[View]:
+def views_of(planes: Sequence[Image], motions: dict[int, RigidMap], factor: int) -> list[View]:
     first, *others = motions
     reference = planes[first]
     views = [View(reference, np.ones_like(reference), STILL, factor)]
