@@ -1,7 +1,9 @@
 """The engine, through the library and over a store: a lab's code, chains, channels and tables."""
 
+import gc
 import hashlib
 import tempfile
+import weakref
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -103,6 +105,18 @@ def test_what_a_processor_gives_is_checked(function, cause):
 def test_the_library_raises_a_functions_own_error():
     with pytest.raises(ZeroDivisionError):
         retinad.restore(STACK, lambda frame: 1 // 0)
+
+
+def test_a_run_lets_go_of_its_frames_at_once():
+    stack = frames(5)
+    gc.disable()
+    try:
+        result = retinad.process(stack, ["toy", lab.Mean])
+        held = [weakref.ref(stack), weakref.ref(result.steps["toy"].image.base)]
+        del stack, result
+        assert [each() for each in held] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_a_chain_is_its_steps_one_after_another():

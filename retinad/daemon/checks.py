@@ -17,9 +17,9 @@ from retinad.arrays import Pixels
 from retinad.daemon.config import Config, Route, ZmqSource
 from retinad.daemon.recording.output import OutputFolder
 from retinad.engine.feeds import RawFeed
-from retinad.engine.in_memory import MemorySink
 from retinad.engine.recipes import LoadedStep, load_chain
-from retinad.engine.runner import chain_jobs, run_in_turn, thread_count
+from retinad.engine.runner import chain_jobs, run_job, thread_count
+from retinad.engine.sinks import MemorySink
 from retinad.errors import RetinadError, explain
 from retinad.frames.geometry import Geometry
 from retinad.frames.sequence import Frames
@@ -120,7 +120,7 @@ def _step_speed(step: LoadedStep, scan: list[Pixels], threads: int) -> str:
     )
     jobs = chain_jobs([step], RawFeed(frames), "restore", lambda _, geometry, info: MemorySink(geometry, info))
     started, count = time.perf_counter(), 0
-    with closing(run_in_turn(jobs, threads)) as tasks:
+    with closing(run_job(next(jobs), threads)) as tasks:
         for task in tasks:
             if task.error:
                 return f"{name} loads, but cannot be timed on a simulated scan: {explain(task.error)}"

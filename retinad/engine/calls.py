@@ -60,14 +60,14 @@ class Calls:
     def __init__(self, step: LoadedStep, given: Geometry) -> None:
         self.step, self.given, self._processor, self._kind = step, given, step.processor, step.recipe.kind
         self._is_built_in = step.recipe.processor in BUILT_IN  # other code gets copies, and may reuse its own buffers
-        self._misfit: UsageError | None = None
+        self._misfit: Exception | None = None
         try:
             chosen = _chosen_channels(step, given)
             if not chosen and self._kind != "windowed":
                 raise UsageError(
                     f"step {step.name} takes none of the channels {', '.join(given.channels)}; set channels"
                 )
-        except UsageError as error:
+        except Exception as error:
             chosen, self._misfit = [0], error
         self.passed = [channel for channel in range(given.channel_count) if channel not in chosen]
         self._groups = [chosen] if chosen and step.processor.channels_together else [[channel] for channel in chosen]

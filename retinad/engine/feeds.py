@@ -1,17 +1,14 @@
-"""What a step reads from, and what it writes to. These are all that differ between the ways of running it."""
+"""What a step reads from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
 
 from retinad.arrays import Pixels
 from retinad.errors import InputError
 from retinad.frames.geometry import Geometry
 from retinad.frames.indices import Indices
 from retinad.frames.sequence import Frames
-from retinad.frames.tables import Table
-from retinad.store.attributes import ResultInfo
 
 
 class StoreTrouble(BaseException):
@@ -28,21 +25,6 @@ def read_stored(read: Callable[[int], Pixels], index: int) -> Pixels:
         if isinstance(error, FileNotFoundError) and Path(error.filename).parent.exists():
             raise InputError(f"the chunk of frame {index} is missing") from None
         raise StoreTrouble(error) from None
-
-
-class Sink(Protocol):
-    """Where a step's outputs go. `store.results.ResultWriter` describes each method."""
-
-    info: ResultInfo
-
-    def recover(self) -> Indices: ...
-    def read(self, index: int) -> Pixels: ...
-    def write(
-        self, geometry: Geometry, images: Mapping[int, Pixels], tables: Mapping[int, Mapping[str, Table]]
-    ) -> None: ...
-    def attach(self, tables: Mapping[str, Table], maps: Mapping[str, Pixels]) -> None: ...
-    def finish(self, length: int) -> None: ...
-    def save(self, **changes: Any) -> None: ...
 
 
 class Feed:

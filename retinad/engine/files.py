@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from retinad.arrays import Pixels
-from retinad.engine.feeds import RawFeed, Sink
-from retinad.engine.in_memory import Attachments, MemorySink, check_whole
+from retinad.engine.feeds import RawFeed
+from retinad.engine.in_memory import Attachments, check_whole
 from retinad.engine.job import Job, Task
 from retinad.engine.recipes import LoadedStep
-from retinad.engine.runner import chain_jobs, raising, run_in_turn, thread_count
+from retinad.engine.runner import chain_jobs, raising, run_job, thread_count
+from retinad.engine.sinks import MemorySink, Sink
 from retinad.errors import UsageError
 from retinad.formats.csv_tables import write_csv
 from retinad.formats.writers import write_npy, write_tiff
@@ -79,7 +80,7 @@ def process_file(
                 yield task
 
         for job in chain_jobs(chain, RawFeed(frames, in_order=True), "restore", open_sink):
-            running = stack.enter_context(closing(run_in_turn([job], thread_count(threads, chain))))
+            running = stack.enter_context(closing(run_job(job, thread_count(threads, chain))))
             tasks = iter(progress(noted(raising(running)), job.backlog))
             if job.step is last and ending in (".npy", ".tif", ".tiff"):
                 _write_image(job, tasks, frames, draft, ending)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from retinad.arrays import Image, Pixels
-from retinad.engine.feeds import RawFeed
+from retinad.engine.feeds import Feed, RawFeed
 from retinad.engine.job import Job, Task
 from retinad.engine.recipes import LoadedStep, load_chain, step_from
-from retinad.engine.runner import chain_jobs, raising, run_in_turn, thread_count
+from retinad.engine.runner import chain_jobs, raising, run_job, thread_count
+from retinad.engine.sinks import MemorySink
 from retinad.errors import InputError, UsageError
 from retinad.frames.axes import FRAME_AXES, as_stack, frame_shape, name_axes
 from retinad.frames.geometry import Geometry
@@ -21,7 +22,7 @@ from retinad.frames.sequence import Frames
 from retinad.frames.tables import Table, joined
 from retinad.processors.base import has_own
 from retinad.processors.registry import ProcessorLike, name_of
-from retinad.store.attributes import Recipe, ResultInfo
+from retinad.store.attributes import Recipe
 from retinad.store.scan import StoredFrames
 
 StepLike = ProcessorLike | Mapping[str, Any]
@@ -36,36 +37,6 @@ class Result:
     maps: dict[str, Pixels]
     recipe: Recipe  # of the last step
     steps: dict[str, "Result"] = field(default_factory=dict)  # each step's own, by its name
-
-
-class MemorySink:
-    """Holds a reducing step's image, and those that it is given to `keep`. Tables are taken from the tasks."""
-
-    def __init__(self, geometry: Geometry, info: ResultInfo) -> None:
-        self.info, self.images = info, np.empty((0, *geometry.shape), np.float32)
-
-    def keep(self, index: int, image: Image) -> Image:
-        self.images[index] = image
-        return self.images[index]  # type: ignore[no-any-return]
-
-    def recover(self) -> Indices:
-        return Indices()
-
-    def read(self, index: int) -> Pixels:
-        return self.images[index]  # type: ignore[no-any-return]
-
-    def write(self, geometry: Geometry, images: Mapping[int, Pixels], tables: object) -> None:
-        if self.info.recipe.kind == "reducing":
-            self.images = images[0][None]
-
-    def attach(self, tables: object, maps: object) -> None:
-        pass
-
-    def finish(self, length: int) -> None:
-        pass
-
-    def save(self, **changes: Any) -> None:
-        self.info = self.info.model_copy(update=changes)
 
 
 class Attachments:
@@ -88,22 +59,16 @@ class Attachments:
 def check_whole(frames: Frames) -> None:
     geometry = frames.geometry
     if frames.only is None and len(frames) % geometry.group:
-        unit = (
-            f"volumes of {geometry.group}"
-            if geometry.frames_per_volume
-            else f"positions with {geometry.repeats} repeats"
-        )
-        raise InputError(f"{len(frames)} frames are not a whole number of {unit}")
+        unit = "volumes" if geometry.frames_per_volume else "positions"
+        raise InputError(f"{len(frames)} frames are not a whole number of {unit}, of {geometry.group} frames each")
 
 
 def _load(steps: StepLike | Sequence[StepLike], settings: dict[str, Any]) -> list[LoadedStep]:
     listed: list[Any] = list(steps) if isinstance(steps, list | tuple) else [steps]
-    if not listed or (settings and len(listed) > 1):
-        raise UsageError(
-            f"give each step of a chain its own settings, in a dict, and not {', '.join(settings)}"
-            if listed
-            else "a chain needs a step"
-        )
+    if not listed:
+        raise UsageError("a chain needs a step")
+    if settings and len(listed) > 1:
+        raise UsageError(f"give each step of a chain its own settings, in a dict, and not {', '.join(settings)}")
     keys = [(dict(step) if isinstance(step, Mapping) else {"processor": step}) | settings for step in listed]
     if not all("processor" in each for each in keys):
         raise UsageError("a step that is a dict needs the key 'processor'")
@@ -127,20 +92,19 @@ def _open(given: ArrayLike, axes: str | None) -> tuple[Frames, dict[str, int]]:
     return Frames(geometry, len(stack), stack.__getitem__), dict(zip(axes, array.shape, strict=True))
 
 
+def _has_combined(feed: Feed) -> bool:
+    return isinstance(feed, Job) and (has_own(feed.step.processor, "combine") or _has_combined(feed.input))
+
+
 def _in_callers_axes(images: Image, job: Job, sizes: dict[str, int], keep_frame_axes: bool) -> Image:
     sizes, frame_axes = dict(sizes), [axis for axis in FRAME_AXES if axis in sizes]
-    feed: Any = job
-    while isinstance(feed, Job) and not has_own(feed.step.processor, "combine"):
-        feed = feed.input
-    if job.is_reduced:
-        sizes = {
-            axis: 1 if axis in frame_axes else size
-            for axis, size in sizes.items()
-            if keep_frame_axes or axis not in frame_axes
-        }
-    elif isinstance(feed, Job) and "r" in sizes:
+    if job.is_reduced and keep_frame_axes:
+        sizes |= dict.fromkeys(frame_axes, 1)
+    elif job.is_reduced:
+        sizes = {axis: size for axis, size in sizes.items() if axis not in frame_axes}
+    elif "r" in sizes and _has_combined(job):
         del sizes["r"]
-    elif frame_axes:
+    elif frame_axes and images.size:
         sizes[frame_axes[-1]] = -1
     order = "".join(sizes)
     if "c" not in order and images.ndim == 4:
@@ -148,8 +112,6 @@ def _in_callers_axes(images: Image, job: Job, sizes: dict[str, int], keep_frame_
         order = f"{order[:side]}c{order[side:]}"
     sizes |= {"c": job.geometry.channel_count, "y": images.shape[-2], "x": images.shape[-1]}
     stored = [axis for axis in f"{FRAME_AXES}cyx" if axis in order]
-    if not images.size:
-        sizes = {axis: max(size, 0) for axis, size in sizes.items()}
     return images.reshape([sizes[axis] for axis in stored]).transpose([stored.index(axis) for axis in order])
 
 
@@ -167,41 +129,25 @@ def _run(
     **settings: Any,
 ) -> Result:
     channels = settings.get("channels")
-    names = (
-        settings.pop("channels")
-        if isinstance(channels, list | tuple) and all(isinstance(each, str) for each in channels)
-        else None
-    )
+    are_names = isinstance(channels, list | tuple) and all(isinstance(each, str) for each in channels)
+    names = settings.pop("channels") if are_names else None
     chain, (frames, sizes) = _load(steps, settings), _open(given, axes)
     geometry = frames.geometry.described(names, repeats, frames_per_volume).with_pitches(spacing_um, interval_s)
     check_whole(frames := replace(frames, geometry=geometry))
-    raw, jobs, attachments = RawFeed(frames), [], Attachments()
-
-    def with_room(job: Job) -> Job:
-        sink = job.sink
+    result, attachments = Result(None, {}, {}, chain[-1].recipe), Attachments()
+    for job in chain_jobs(chain, RawFeed(frames), "restore", lambda _, geometry, info: MemorySink(geometry, info)):
+        name, sink, image = job.step.name, job.sink, None
         assert isinstance(sink, MemorySink)
         if job.step.recipe.kind == "windowed":
-            sink.images, job.keep = np.empty((job.length_for(len(frames)), *job.geometry.shape), np.float32), sink.keep
-        jobs.append(job)
-        return job
-
-    opened = chain_jobs(chain, raw, "restore", lambda _, geometry, info: MemorySink(geometry, info))
-    for task in raising(run_in_turn(map(with_room, opened), thread_count(threads, chain))):
-        attachments.add(task)
-    result = Result(None, {}, {}, chain[-1].recipe)
-    for job in jobs:
-        assert isinstance(job.sink, MemorySink)
-        name, images = job.step.name, job.sink.images
-        images[list(Indices.from_ranges(job.present.gaps(len(images)))) if job.step.makes_image else []] = np.nan
-        image = _in_callers_axes(images, job, sizes, keep_frame_axes) if job.step.makes_image else None
-        result.steps[name] = own = Result(
-            image, attachments.tables(name), attachments.maps.get(name, {}), job.step.recipe
-        )
-        result.image, result.tables, result.maps = (
-            result.image if image is None else image,
-            result.tables | own.tables,
-            result.maps | own.maps,
-        )
+            sink.images = np.empty((job.length_for(len(frames)), *job.geometry.shape), np.float32)
+        for task in raising(run_job(job, thread_count(threads, chain))):
+            attachments.add(task)
+        if job.step.makes_image:
+            sink.images[list(Indices.from_ranges(job.present.gaps(len(sink.images))))] = np.nan
+            result.image = image = _in_callers_axes(sink.images, job, sizes, keep_frame_axes)
+        result.steps[name] = Result(image, attachments.tables(name), attachments.maps.get(name, {}), job.step.recipe)
+        result.tables |= result.steps[name].tables
+        result.maps |= result.steps[name].maps
     return result
 
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from retinad.arrays import Image, Pixels
 from retinad.engine.calls import Calls, Product
-from retinad.engine.feeds import Feed, RawFeed, Sink, read_stored
+from retinad.engine.feeds import Feed, RawFeed, read_stored
 from retinad.engine.recipes import LoadedStep
+from retinad.engine.sinks import MemorySink, Sink
 from retinad.errors import explain
 from retinad.frames.indices import Indices
 
@@ -65,15 +66,16 @@ class Job(Feed):
         super().__init__()
         self.step, self.input, self.calls, self.sink = step, feed, calls, sink
         self.geometry, self.present = calls.geometry, sink.recover()
-        self.keep: Callable[[int, Image], Image] = lambda _, image: (
-            image
-        )  # may move an image, on the thread that made it
         self.failed, self.left_out = dict(sink.info.failed), dict(sink.info.left_out)
         self.running: dict[int, Task] = {}
         self._without = Indices.from_ranges(sink.info.restored_without)
         self._is_saved = True
         self._was_finished = sink.info.complete and sink.info.raw_frames == len(self.raw.present)
         feed.listeners.append(self.add)
+
+    def keep(self, index: int, image: Image) -> Image:
+        """Where outputs stay in memory, this moves one to its place, on the thread that made it."""
+        return self.sink.keep(index, image) if isinstance(self.sink, MemorySink) else image
 
     def add(self, indices: list[int], arrived: float) -> None:
         """Learn of input frames that are new, or have changed."""
@@ -133,7 +135,7 @@ class Job(Feed):
     def _write(self, products: dict[int, Product]) -> None:
         raise NotImplementedError
 
-    def write(self, tasks: Iterable[Task], lock: "threading.Condition") -> None:
+    def write(self, tasks: Iterable[Task], lock: threading.Condition) -> None:
         """What a window lacked is on disk before its output is, so a kill cannot hide that the output is stale."""
         if products := {task.index: task.product for task in tasks if task.product}:
             self.save(lock)
@@ -149,7 +151,7 @@ class Job(Feed):
                     task.is_new = task.index not in self.present
                     self.announce([task.index], task.arrived)
 
-    def save(self, lock: "threading.Condition") -> None:
+    def save(self, lock: threading.Condition) -> None:
         """Bring the result's attributes up to date."""
         with lock:
             complete, raw = self.complete, self.raw
@@ -160,12 +162,11 @@ class Job(Feed):
                 self._without = Indices(
                     each for each in self._without if each not in feed.present or feed.may_change(each)
                 )
+            expected = self.length_for(raw.geometry.whole(max(raw.length, raw.count)))
             changes: dict[str, Any] = {
                 "complete": complete,
                 "raw_frames": len(raw.present) if complete else None,
-                "missing": self.present.gaps(self.length_for(raw.geometry.whole(max(raw.length, raw.count))))
-                if complete
-                else [],
+                "missing": self.present.gaps(expected) if complete else [],
                 "failed": dict(self.failed),
                 "left_out": dict(self.left_out),
                 "restored_without": self._without.ranges(),

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from retinad.errors import RetinadError, UsageError, explain
+from retinad.frames import limits
 from retinad.processors.base import Processor, kind_of
 from retinad.processors.registry import BUILT_IN, ProcessorLike, defining_object, installed, load_processor, names_code
 from retinad.settings import SettingError, first_problem, unknown
@@ -100,6 +101,8 @@ def load_chain(steps: Sequence[Step], objects: Sequence[ProcessorLike] | None = 
 
 
 def _recipe(step: Step, processor: Processor[Any]) -> Recipe:
+    if processor.output_channels not in (None, *range(1, limits.CHANNELS + 1)):
+        raise UsageError(f"processor {step.processor}: output_channels must be from 1 to {limits.CHANNELS}")
     resolved = {
         "settings": to_jsonable_python(processor.settings.model_dump(), fallback=repr),
         "retinad_version": __version__,

@@ -9,9 +9,10 @@ from typing import Any
 
 from retinad.arrays import Pixels
 from retinad.engine.calls import Calls, Product
-from retinad.engine.feeds import Feed, Sink
+from retinad.engine.feeds import Feed
 from retinad.engine.job import MISTAKES, Hooks, Job, Task, Work, tried_twice
 from retinad.engine.recipes import LoadedStep
+from retinad.engine.sinks import Sink
 from retinad.frames.indices import Indices
 
 

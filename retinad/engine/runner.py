@@ -10,10 +10,11 @@ from functools import partial
 from operator import attrgetter
 
 from retinad.engine.calls import Calls, Product
-from retinad.engine.feeds import Feed, RawFeed, Sink, StoreTrouble
+from retinad.engine.feeds import Feed, RawFeed, StoreTrouble
 from retinad.engine.job import Hooks, Job, Task, Work
 from retinad.engine.recipes import LoadedStep
 from retinad.engine.reducing import ReducingJob
+from retinad.engine.sinks import Sink
 from retinad.engine.windowed import WindowedJob
 from retinad.errors import InputError, UsageError
 from retinad.frames.geometry import Geometry
@@ -34,10 +35,8 @@ def usable_cores() -> int:
 
 def thread_count(threads: int | None, chain: Sequence[LoadedStep] = (), cores: int | None = None) -> int:
     if threads is None:
-        return min(
-            cores or usable_cores(),
-            MOST_DEFAULT_THREADS["cuda" if any(step.recipe.device == "cuda" for step in chain) else "cpu"],
-        )
+        device = "cuda" if any(step.recipe.device == "cuda" for step in chain) else "cpu"
+        return min(cores or usable_cores(), MOST_DEFAULT_THREADS[device])
     if threads < 1:
         raise UsageError(f"threads must be at least 1, not {threads}")
     return threads
@@ -48,10 +47,8 @@ def chain_jobs(chain: Sequence[LoadedStep], raw: RawFeed, made_by: Maker, open_s
     jobs: list[Job] = []
     for number, step in enumerate(chain):
         feed: Feed = raw if step.source is None else jobs[step.source]
-        calls, info = (
-            Calls(step, feed.geometry),
-            ResultInfo(recipe=step.recipe, made_by=made_by, step=number, steps=len(chain)),
-        )
+        calls = Calls(step, feed.geometry)
+        info = ResultInfo(recipe=step.recipe, made_by=made_by, step=number, steps=len(chain))
         kind = ReducingJob if step.recipe.kind == "reducing" else WindowedJob
         jobs.append(kind(step, feed, calls, open_sink(step, calls.geometry, info)))
         yield jobs[-1]
@@ -94,6 +91,7 @@ class Runner:
         self.jobs = [job for job in self.jobs if job not in jobs]
         for job in jobs:
             job.cancel()
+            job.input.listeners.clear()  # a circle would keep its frames in memory
 
     def close(self) -> None:
         with self.lock:
@@ -140,9 +138,8 @@ class Runner:
             with self.lock:
                 self._performing[reduces] -= 1
                 self._unwritten.append(task)
-                self._unwritten_bytes += (
-                    task.product.image.nbytes if task.product and task.product.image is not None else 0
-                )
+                if task.product and task.product.image is not None:
+                    self._unwritten_bytes += task.product.image.nbytes
                 if len(self._unwritten) == 1 or not self._is_worth_gathering():
                     self._has_news.notify()
             del task, job
@@ -193,18 +190,17 @@ class Runner:
         return written, {job: error for job, error in troubles.items() if job in jobs}
 
 
-def run_in_turn(jobs: Iterable[Job], threads: int) -> Generator[Task, None, None]:
-    """Run each job to its end, over a scan that has ended. Yields each task once its output is stored."""
+def run_job(job: Job, threads: int) -> Generator[Task, None, None]:
+    """Run one job to its end, over a scan that has ended. Yields each task once its output is stored."""
     with closing(Runner(threads)) as runner:
-        for job in jobs:
-            with runner.lock:
-                runner.jobs = [job]
-                runner.wake()
-            while not job.finished:
-                tasks, troubles = runner.advance(0.5)
-                for error in troubles.values():
-                    raise error
-                yield from tasks
+        with runner.lock:
+            runner.jobs.append(job)
+            runner.wake()
+        while not job.finished:
+            tasks, troubles = runner.advance(0.5)
+            for error in troubles.values():
+                raise error
+            yield from tasks
 
 
 def raising(tasks: Iterable[Task]) -> Iterator[Task]:

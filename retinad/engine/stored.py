@@ -11,7 +11,7 @@ import filelock
 from retinad.engine.feeds import RawFeed
 from retinad.engine.job import Job
 from retinad.engine.recipes import LoadedStep, check_trusted, load_chain, with_keys
-from retinad.engine.runner import chain_jobs, run_in_turn, thread_count
+from retinad.engine.runner import chain_jobs, run_job, thread_count
 from retinad.errors import UsageError
 from retinad.frames.geometry import Geometry
 from retinad.frames.sequence import Frames
@@ -102,7 +102,7 @@ def reprocess_scan(
             folder, lambda found, _: found.raw_frames in (None, len(raw.present)) and not (again and found.complete)
         )
         for job in chain_jobs(chain, raw, "reprocess", results.open):
-            tasks = run_in_turn([job], thread_count(threads, chain))
+            tasks = run_job(job, thread_count(threads, chain))
             made = sum(task.product is not None for task in (progress(tasks, job.backlog) if job.backlog else tasks))
             outcomes.append(Reprocessed(results.opened[-1].path, made, job.left_out | job.failed))
     return outcomes

@@ -9,9 +9,10 @@ from functools import partial
 
 from retinad.arrays import Pixels
 from retinad.engine.calls import Calls, PreparedFrame, Product
-from retinad.engine.feeds import Feed, Sink
+from retinad.engine.feeds import Feed
 from retinad.engine.job import MISTAKES, Hooks, Job, Task, Work, tried_twice
 from retinad.engine.recipes import LoadedStep
+from retinad.engine.sinks import Sink
 from retinad.errors import RetinadError
 from retinad.frames.tables import with_first_column
 

@@ -8,10 +8,12 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from retinad.arrays import Pixels
+from retinad.errors import InputError
 from retinad.formats.csv_tables import write_csv
 from retinad.frames.geometry import Geometry
 from retinad.frames.indices import Indices
@@ -43,10 +45,13 @@ def _packed(tables: Mapping[str, Table]) -> list[bytes]:
 
 def _unpacked(path: Path) -> dict[str, Table]:
     tables: dict[str, Table] = {}
-    with np.load(path) as columns:
-        for both, column in columns.items():
-            name, _, key = both.partition("/")
-            tables.setdefault(name, {})[key] = column
+    try:
+        with np.load(path) as columns:
+            for both, column in columns.items():
+                name, _, key = both.partition("/")
+                tables.setdefault(name, {})[key] = column
+    except (BadZipFile, ValueError, EOFError):
+        raise InputError(f"{path} is damaged; remove this result, and make it again") from None
     return tables
 
 

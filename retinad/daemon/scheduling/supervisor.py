@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from retinad.daemon.monitoring.activity import Activity
@@ -39,7 +39,7 @@ RETRY_SCAN_S = 1.0
 FIRST_RELOAD_S, LONGEST_RELOAD_S = 2.0, 60.0
 LOAD_PATIENCE_S = 600.0
 IDLE_S, SPARE_BYTES = 5.0, 300 * MIB  # an idle process that has grown by more is replaced by a fresh one
-ALONE_OUTPUTS = 64  # after a death with several frames in hand, this many are made one at a time
+ALONE_OUTPUTS = 64  # that are made one at a time, to find which frame is to blame
 
 
 @dataclass
@@ -101,9 +101,12 @@ class Supervisor:
 
     def take(self, recorded: Recorded) -> None:
         pending = self._pending.get(recorded.folder) or _Pending(next(self._numbers), recorded)
-        self._pending[recorded.folder], pending.recorded = pending, recorded
+        self._pending[recorded.folder] = pending
         if pending.retry_at is None:
+            pending.recorded = recorded
             self._assign(pending)
+        else:
+            pending.recorded = replace(recorded, new=pending.recorded.new + recorded.new)
 
     @property
     def backlog(self) -> int:
@@ -132,12 +135,7 @@ class Supervisor:
                 self._note_failed_load(f"its process died while loading: {cause}")
             case Died(cause):
                 busy = self.process.board.busy() if self.process else []
-                self._alone = ALONE_OUTPUTS if len(busy) > 1 else self._alone
-                self._restart(
-                    f"is restarted, because its process died: {cause}",
-                    busy if len(busy) == 1 else [],
-                    f"its process died: {cause}",
-                )
+                self._restart(f"its process died: {cause}", busy if len(busy) == 1 else [])
             case Progress():
                 self._note_progress(reply)
             case Dropped():
@@ -161,10 +159,13 @@ class Supervisor:
         self._reload_s = min(2 * self._reload_s, LONGEST_RELOAD_S)
         self._report(f"cannot load, so its frames are recorded and wait: {cause}")
 
-    def _restart(self, problem: str, to_blame: list[Busy], cause: str) -> None:
-        self._stop()
+    def _restart(self, cause: str, to_blame: list[Busy]) -> None:
+        """One frame can stop those beside it, so if several were in hand the next are made one at a time."""
+        in_hand = len(self.process.board.busy()) if self.process else 0
+        self._alone = ALONE_OUTPUTS if in_hand > 1 else self._alone
+        self._stop(0.0 if in_hand else FIRST_RELOAD_S)
         self._metrics.worker_restarts.inc()
-        self._report(problem)
+        self._report(f"is restarted, because {cause}")
         for pending in self._pending.values():
             for busy in (busy for busy in to_blame if busy.scan == pending.number):
                 causes = pending.incidents.setdefault((busy.step, busy.work), [])
@@ -204,6 +205,7 @@ class Supervisor:
             self._metrics.restored.labels(self.modality).inc()
             self._metrics.latency.labels(self.modality).observe(max(0.0, time.time() - outcome.arrived))
         if outcome.has_image:
+            self._activity.note_preview(outcome.result, None)
             self._activity.note_restored(outcome.result, outcome.raw_frame, outcome.made)
 
     def _note_dropped(self, dropped: Dropped) -> None:
@@ -229,7 +231,7 @@ class Supervisor:
                 self._note_failed_load(f"it did not load in {LOAD_PATIENCE_S:g} s")
         elif hung := [busy for busy in self.process.board.busy() if busy.is_overdue]:
             cause = f"it hung: a call took more than {hung[0].patience_s:.0f} s; if it needs that long, set timeout_s"
-            self._restart(f"is restarted, because {cause}", hung, cause)
+            self._restart(cause, hung)
         elif not self._pending:
             self._alone = 0
             if now > self._active_at + IDLE_S and self.process.resident_bytes() > self._warm_bytes + SPARE_BYTES:

@@ -196,7 +196,7 @@ class Worker:
             replies: list[Reply] = []
             with self._runner.lock:
                 for folder, scan in list(self._scans.items()):
-                    state = len(scan.raw.present), sum(job.backlog for job in scan.jobs)
+                    state = scan.assignment.recorded.stored, sum(job.backlog for job in scan.jobs)
                     finished = scan.raw.ended and all(job.finished for job in scan.jobs)
                     if finished or folder in outcomes or state != scan.reported:
                         scan.reported = state
