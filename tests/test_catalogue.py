@@ -38,7 +38,13 @@ class Rig:
         for folder in layout.scan_folders(self.output.path):
             self.catalogue.remember(folder, read_info(RawInfo, folder / layout.RAW), 5.0)
         self.recorder = Recorder(
-            Inbox(), self.catalogue, self.output, lambda _: None, Metrics([], []), self.health, Activity()
+            Inbox(),
+            self.catalogue,
+            self.output,
+            lambda _: None,
+            Metrics([], []),
+            self.health,
+            Activity(self.output.path),
         )
 
     def queue(self, frame=None, connection="a", **fields):

@@ -14,4 +14,4 @@ def test_the_wheel_holds_every_file_of_the_package(tmp_path):
     built = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     files = (path for path in (ROOT / "retinad").rglob("*") if path.is_file() and "__pycache__" not in path.parts)
     assert built == {path.relative_to(ROOT).as_posix() for path in files}
-    assert {"retinad/models/default.onnx", "retinad/daemon/web/page.html"} <= built
+    assert {"retinad/models/default.onnx", "retinad/daemon/monitoring/page/index.html"} <= built

@@ -65,7 +65,7 @@ def test_a_reducing_step_shows_a_preview_while_frames_arrive(daemon):
         sender.send_scan(STACK, "live", [0], modality="chain")
         daemon.wait_for(lambda: daemon.metric("gauge", name="frames_so_far") == 1)
         (scan,) = daemon.scans("live")
-        assert daemon.get(f"/api/frame?scan={scan.path.name}&image=mean&index=0")[0] == 200
+        assert '"is_preview": true' in daemon.get(f"/api/update?scan={scan.path.name}")[1]
         assert len(scan.restored) == 0
         sender.send_scan(STACK, "live", modality="chain", count=len(STACK))
     np.testing.assert_array_equal(daemon.finished("live")[0].restored[0], retinad.process(STACK, CHAIN).image)

@@ -56,13 +56,15 @@ def serve(config: Config) -> None:
         parts.callback(stop)
 
     metrics, health, inbox = Metrics((source.name for source in config.sources), config.routes), Health(), Inbox()
-    activity = Activity()
+    activity = Activity(config.output.path)
     with ExitStack() as parts:
         output = parts.enter_context(closing(OutputFolder(config.output.path)))
         web = parts.enter_context(closing(WebServer(config, metrics, health, activity)))
         scheduler = Scheduler(config, output, metrics, health, activity)
         catalogue = Catalogue(output, scheduler.steps)
         scans = _recover(config, catalogue, scheduler)
+        for folder, info in scans:
+            activity.index.note(folder.name, info)
         sources: list[ZmqReceiver | Watcher] = []
         for source in config.sources:
             if isinstance(source, ZmqSource):

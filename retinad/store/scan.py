@@ -165,7 +165,7 @@ class Scan:
         }
         return {result_name(path): kind(path) for path, kind in kinds.items()}
 
-    def _by_precedence(self) -> list[Stored]:
+    def by_precedence(self) -> list[Stored]:
         """The route's results last, in the order of its steps. Before them the others, oldest first."""
         current = {result_name(path): info for path, info in self.result_infos.items() if not info.superseded}
         order = sorted(current, key=lambda name: current[name].step if current[name].made_by == "daemon" else -1)
@@ -174,13 +174,13 @@ class Scan:
     @property
     def restored(self) -> StoredFrames | None:
         """The last image of the route that the scan was recorded with, or else the newest; None without one."""
-        return next((result for result in self._by_precedence()[::-1] if isinstance(result, StoredFrames)), None)
+        return next((result for result in self.by_precedence()[::-1] if isinstance(result, StoredFrames)), None)
 
     @property
     def tables(self) -> Files[Table]:
         """The tables of all results, by name. Where several share a name, it is chosen as `restored` is."""
         return Files(
-            {name: file for result in self._by_precedence() for name, file in result.tables.listed.items()}, _read_table
+            {name: file for result in self.by_precedence() for name, file in result.tables.listed.items()}, _read_table
         )
 
     def image(self, name: str | None = None) -> StoredFrames:

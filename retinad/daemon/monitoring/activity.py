@@ -1,54 +1,87 @@
-"""The newest scan of each modality, kept in memory so that an open live page costs no directory listing."""
+"""What has just happened to each scan, kept in memory so that an open live page lists no folder."""
 
-from collections.abc import Collection
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from retinad.arrays import Pixels
+from retinad.daemon.monitoring.scan_index import ScanIndex
 from retinad.frames.indices import Indices
 from retinad.store.attributes import RawInfo
-from retinad.store.omezarr import ENDING
+from retinad.store.layout import result_name
+
+SCANS_KEPT = 200
+TREND_POINTS = 600
+LARGE_BATCH = 8  # frames; the recorder stores this many at once only when it is what holds a sender back
+
+
+@dataclass
+class Progress:
+    """Of one result."""
+
+    newest: int | None = None  # as the index of a raw frame
+    made: int = 0
+    preview: Pixels | None = None  # a reducing step's image so far
+    previews: int = 0
+
+
+@dataclass
+class ScanActivity:
+    info: RawInfo | None = None  # with `stored`, unknown for a scan that was recorded before this start
+    stored: Indices | None = None
+    newest: int | None = None
+    results: dict[str, Progress] = field(default_factory=partial(defaultdict, Progress))
+    trends: dict[str, deque[float]] = field(default_factory=partial(defaultdict, partial(deque, maxlen=TREND_POINTS)))
+    changed_at: float = 0.0
 
 
 class Activity:
-    def __init__(self) -> None:
-        self._recorded: dict[str, dict[str, Any]] = {}
-        self._restored: dict[str, dict[str, Any]] = {}
-        self._previews: dict[tuple[str, str], Pixels | None] = {}
+    def __init__(self, output: Path) -> None:
+        self.index = ScanIndex(output)
+        self.scans: dict[str, ScanActivity] = {}
+        self.version = 0
+        self.strained_at = float("-inf")  # when the recorder last had all that it could do
+        self._changed = threading.Condition()
+
+    def wait_for_change(self, version: int, timeout: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self.version != version, timeout)
+
+    def _scan(self, folder: Path) -> ScanActivity:
+        """The caller holds `_changed`."""
+        if folder.name not in self.scans and len(self.scans) >= SCANS_KEPT:
+            del self.scans[min(self.scans, key=lambda name: self.scans[name].changed_at)]
+        scan = self.scans.setdefault(folder.name, ScanActivity())
+        scan.changed_at, self.version = time.monotonic(), self.version + 1
+        self._changed.notify_all()
+        return scan
 
     def note_recorded(self, folder: Path, info: RawInfo, stored: Indices, new: Collection[int]) -> None:
-        before = self._recorded.get(info.modality, {"name": ""})
-        if folder.name >= before["name"] and stored.stop:
-            if folder.name != before["name"]:
-                self._restored.pop(before["name"], None)
-                self._restored[folder.name] = {"restored": 0}
-            self._recorded[info.modality] = {
-                "name": folder.name,
-                "scan": info.scan,
-                "modality": info.modality,
-                "complete": info.complete,
-                "expected": info.count,
-                "received": len(stored),
-                "missing": info.missing[:20],
-                "newest_raw": max(new, default=stored.stop - 1),
-                "is_restored": bool(info.steps),
-                "labels": info.labels,
-            }
+        with self._changed:
+            scan = self._scan(folder)
+            if info is not scan.info:
+                self.index.note(folder.name, info)
+            scan.info, scan.stored, scan.newest = info, stored, max(new, default=scan.newest)
+            self.strained_at = scan.changed_at if len(new) >= LARGE_BATCH else self.strained_at
 
-    def note_preview(self, result: Path, image: Pixels | None) -> None:
-        """A reducing step's image so far; None once its result is stored."""
-        if result.parent.name in self._restored:
-            self._previews = {key: each for key, each in self._previews.items() if key[0] in self._restored}
-            self._previews[result.parent.name, result.name.removesuffix(ENDING)] = image
+    def note_made(self, result: Path, raw_frame: int | None, made: int, gauges: Mapping[str, float]) -> None:
+        """`raw_frame` is None for an output that failed."""
+        with self._changed:
+            progress = self._note_gauges(result, gauges)
+            progress.newest = progress.newest if raw_frame is None else max(raw_frame, progress.newest or 0)
+            progress.made, progress.preview = made, None
 
-    def preview(self, scan: str, result: str) -> Pixels | None:
-        return self._previews.get((scan, result))
+    def note_preview(self, result: Path, image: Pixels | None, gauges: Mapping[str, float]) -> None:
+        with self._changed:
+            progress = self._note_gauges(result, gauges)
+            progress.preview, progress.previews = image, progress.previews + 1
 
-    def note_restored(self, result: Path, index: int, count: int) -> None:
-        if result.parent.name in self._restored:
-            name = result.name.removesuffix(ENDING)
-            self._restored[result.parent.name] = {"restored": count, "result": name, "newest_restored": index}
-
-    def newest(self) -> list[dict[str, Any]]:
-        scans = sorted(self._recorded.values(), key=lambda scan: scan["name"], reverse=True)
-        return [scan | self._restored.get(scan["name"], {}) for scan in scans]
+    def _note_gauges(self, result: Path, gauges: Mapping[str, float]) -> Progress:
+        scan = self._scan(result.parent)
+        for name in gauges.keys() & {"sharpness", "eye_x", "eye_y", "frames_kept"}:
+            scan.trends[name].append(gauges[name])
+        return scan.results[result_name(result)]

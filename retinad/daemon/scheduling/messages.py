@@ -55,7 +55,6 @@ class Outcome:
     raw_frame: int  # the first that it stands for
     failure: str | None
     is_new: bool
-    has_image: bool
     made: int  # how many outputs the result has now
     seconds: float
     arrived: float

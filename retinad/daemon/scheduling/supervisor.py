@@ -141,7 +141,7 @@ class Supervisor:
             case Dropped():
                 self._note_dropped(reply)
             case Preview(result, image, gauges):
-                self._activity.note_preview(result, image)
+                self._activity.note_preview(result, image, gauges)
                 self._set_gauges(gauges)
 
     def _note_recipes(self, recipes: tuple[Recipe, ...]) -> None:
@@ -196,6 +196,9 @@ class Supervisor:
                 del self._pending[progress.folder]
 
     def _note_outcome(self, folder: Path, outcome: Outcome) -> None:
+        self._activity.note_made(
+            outcome.result, None if outcome.failure else outcome.raw_frame, outcome.made, outcome.gauges
+        )
         if outcome.failure:
             self._note_failure(folder, outcome.frame, outcome.failure)
             return
@@ -204,9 +207,6 @@ class Supervisor:
         if outcome.is_new:
             self._metrics.restored.labels(self.modality).inc()
             self._metrics.latency.labels(self.modality).observe(max(0.0, time.time() - outcome.arrived))
-        if outcome.has_image:
-            self._activity.note_preview(outcome.result, None)
-            self._activity.note_restored(outcome.result, outcome.raw_frame, outcome.made)
 
     def _note_dropped(self, dropped: Dropped) -> None:
         folder, pending = dropped.folder, self._pending.get(dropped.folder)

@@ -43,7 +43,7 @@ log = logging.getLogger("retinad")
 
 NICENESS = 5  # recording comes first
 SWEEP_S = 0.2
-PREVIEW_S = 0.5
+PREVIEW_S = 0.25
 SECOND_TRY_PATIENCE = 20  # times the timeout, for a frame that may only be slow
 SLOWEST_TO_HUNG = 4
 
@@ -211,10 +211,7 @@ class Worker:
 
     def _follow_up(self, task: Task) -> Outcome:
         job, product, result = task.job, task.product, _path_of(task.job)
-        has_image, failure = (
-            product is not None and product.image is not None,
-            explain(task.error) if task.error else None,
-        )
+        failure = explain(task.error) if task.error else None
         if product and job.step.recipe.kind != "reducing":  # whose time is that of the scan
             name = job.step.recipe.processor
             self._slowest_s[name] = max(self._slowest_s[name], task.seconds)
@@ -228,7 +225,6 @@ class Worker:
             raw_frame,
             failure,
             task.is_new,
-            has_image,
             len(job.present),
             task.seconds,
             task.arrived,
