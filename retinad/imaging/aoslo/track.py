@@ -1,0 +1,63 @@
+"""Where the rows of a frame lie on the retina."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retinad.arrays import Image
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    """The pixel that is `u` columns right of the middle of row `r` lies at `x[r] + u, y[r] + tilt * u`.
+
+    Only the rows in `placed` were matched. The others hold a guess.
+    """
+
+    x: Image
+    y: Image
+    tilt: float
+    placed: Mask
+    contrast: float = 0.0  # of the frame's fine detail, as far as the reference shows it too
+    correlation: float = 0.0
+
+    def only(self, rows: Mask) -> "Track":
+        return replace(self, placed=rows)
+
+    def gaze(self) -> tuple[float, float]:
+        """Where the middle of the frame lies."""
+        rows = np.flatnonzero(self.placed)
+        row = rows[len(rows) // 2]
+        down = (len(self.x) - 1) / 2 - row
+        return float(self.x[row] - self.tilt * down), float(self.y[row] + down)
+
+
+def through(rows: NDArray[Any], x: NDArray[Any], y: NDArray[Any], tilt: float, placed: Mask) -> Track:
+    """The track that passes through some rows' places. The eye moves evenly between them, and rests beyond them."""
+    every = np.arange(len(placed))
+    x = np.interp(every, rows, x + tilt * rows) - tilt * every
+    y = np.interp(every, rows, y - rows) + every
+    return Track(x.astype(np.float32), y.astype(np.float32), tilt, placed)
+
+
+def at_rest(rows: int) -> Track:
+    return through(np.zeros(1), np.zeros(1), np.zeros(1), 0.0, np.ones(rows, bool))
+
+
+def runs(mask: Mask) -> list[tuple[int, int]]:
+    """The start and stop of each stretch of True."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
+def window_sums(values: NDArray[Any], reach: int) -> NDArray[Any]:
+    """The sum of each value and `reach` on either side."""
+    return np.convolve(values, np.ones(2 * reach + 1))[reach : reach + len(values)]
+
+
+def widen(mask: Mask, reach: int) -> Mask:
+    return window_sums(mask, reach) > 0
