@@ -19,11 +19,12 @@ from retinad.arrays import Image, Pixels, check_frame
 from retinad.errors import InputError
 from retinad.imaging.aoslo.canvas import Canvas, lay
 from retinad.imaging.aoslo.desinusoid import Matrix, checked_matrix
-from retinad.imaging.aoslo.detail import Passband, choose_passband, fixed_pattern
-from retinad.imaging.aoslo.distortion import undistort
+from retinad.imaging.aoslo.detail import Passband, choose_passband
+from retinad.imaging.aoslo.pattern import fixed_pattern, without_retina
+from retinad.imaging.aoslo.distortion import scans_upwards, undistort
 from retinad.imaging.aoslo.raster import Raster, as_float, looks, survey
 from retinad.imaging.aoslo.reference import Mapper, Reference
-from retinad.imaging.aoslo.refine import refine
+from retinad.imaging.aoslo.refine import line_jitter, pursue
 from retinad.imaging.aoslo.search import STRIP, search
 from retinad.imaging.aoslo.selection import Table, frame_table, motion_table, select
 from retinad.imaging.aoslo.track import Track, at_rest, widen
@@ -77,18 +78,13 @@ def average_video(
             raise InputError(job.why_nothing_matches())
         else:
             raster = reference.raster
-            pattern = fixed_pattern(
-                [raster.straighten(frame, motion_channel) for frame in job.sample], reference.passband
-            )
-            if pattern is not None:
-                reference = (
-                    job.build_reference(None, (raster, replace(reference.passband, pattern=pattern))) or reference
-                )
+            reference = job.without_pattern(reference)
             tracks, row_matches = job.match_again(reference)
             quality = select(tracks, row_matches, reference.view(), len(job.indices))
             if len(tracks) < 2:
                 raise InputError(job.why_nothing_matches())
-            undistort(tracks, job.indices)
+            upwards = scans_upwards(tracks, job.indices)
+            undistort(tracks, job.indices, upwards)
             _centre(tracks, raster.shape[1] % 8 / 2)
         image, counts, top, left = job.add_up(raster, tracks)
     frames = frame_table(job.indices, tracks, quality, np.array(job.looks), job.shape[-2])
@@ -100,7 +96,9 @@ def average_video(
 def _centre(tracks: dict[int, Track], right: float) -> None:
     """Make the tracks follow the point of each row that is so far right of the one that they follow now."""
     for position, track in tracks.items():
-        tracks[position] = replace(track, x=track.x + right, y=track.y + np.float32(track.tilt * right))
+        tracks[position] = replace(
+            track, x=track.x + (1 + track.stretch) * right, y=track.y + np.float32(track.tilt * right)
+        )
 
 
 class _Job:
@@ -111,7 +109,7 @@ class _Job:
         self.shape: tuple[int, ...] = ()
         self.indices: list[int] = []
         self.looks: list[tuple[float, float, float]] = []
-        self.sample: list[Pixels] = []
+        self.sample: dict[int, Pixels] = {}
 
     def batches(self) -> Iterator[tuple[int, list[Pixels]]]:
         """Each batch, after the position of its first frame. A later pass takes only the frames that the first saw."""
@@ -138,8 +136,9 @@ class _Job:
         position, planes = len(self.indices), frame.reshape(-1, *self.shape[-2:])
         self.indices.append(index)
         self.looks.append(looks(planes[self.channel]))
-        if position % (1 << (position // _SAMPLE).bit_length()) == 0:
-            self.sample = [*self.sample[:: 2 if len(self.sample) == _SAMPLE else 1], planes]
+        stride = 1 << (position // _SAMPLE).bit_length()
+        if position % stride == 0:
+            self.sample = {at: kept for at, kept in self.sample.items() if at % stride == 0} | {position: planes}
         return frame
 
     def _check(self, frame: Pixels) -> None:
@@ -196,29 +195,45 @@ class _Job:
         reference = Reference(*known, self.channel, self.each)
         return reference if reference.add(first, batch) else None
 
+    def without_pattern(self, reference: Reference) -> Reference:
+        """If a pattern stands still in the frames, the first pass may have followed it. Then that is done again."""
+        raster, passband = reference.raster, reference.passband
+        planes = {position: raster.straighten(frame, self.channel) for position, frame in self.sample.items()}
+        pattern = fixed_pattern(list(planes.values()), passband)
+        again = None if pattern is None else self.build_reference(None, (raster, replace(passband, pattern=pattern)))
+        if not again:
+            return reference
+        again.passband = without_retina(again, planes)
+        return again
+
     def lone_raster(self) -> Raster:
         if not self.looks[0][2]:
             raise InputError(self.why_nothing_matches())
-        return survey(self.sample, self.channel, self.desinusoid)
+        return survey([self.sample[0]], self.channel, self.desinusoid)
 
     def why_nothing_matches(self) -> str:
-        planes = [as_float(frame[self.channel]) for frame in self.sample]
+        planes = [as_float(frame[self.channel]) for frame in self.sample.values()]
         if not any((plane[np.isfinite(plane)] != plane[np.isfinite(plane)][:1]).any() for plane in planes):
             return "there is nothing to match: the frames are blank"
         return f"there is nothing to match: no two of the {len(self.indices)} frames show the same retina above their noise"
 
     def match_again(self, reference: Reference) -> tuple[dict[int, Track], NDArray[np.float64]]:
         """The second pass. Also returns each row's mean correlation, as a share of its frame's."""
-        view, earlier = reference.view(), reference.tracks
+        view, earlier, passband = reference.view(), reference.tracks, reference.passband
         tracks: dict[int, Track] = {}
         matches, hint = np.zeros((2, reference.raster.shape[0])), next(iter(earlier.values()))
 
         def match(hint: Track, frame: Pixels, track: Track | None) -> tuple[Track, Image] | None:
-            detail = reference.detail(frame)
-            if track and widen(track.placed, STRIP).all():
-                return refine(detail, view, track.only(widen(track.placed, STRIP)))
-            rough = search(detail, view, track or hint) or track
-            return rough and refine(detail, view, rough)
+            plane = reference.raster.straighten(frame, self.channel)
+            detail, rough = passband.detail(plane), track and track.only(widen(track.placed, STRIP))
+            if not rough or not rough.placed.all():
+                rough = search(detail, view, track or hint) or rough
+            found = rough and pursue(detail, view, rough)
+            if not found or passband.pattern is not None:
+                return found
+            return replace(
+                found[0], jitter=line_jitter(passband.detail(plane, rows_apart=True), view, found[0])
+            ), found[1]
 
         for first, batch in self.batches():
             known = [earlier.pop(position, None) for position in range(first, first + len(batch))]

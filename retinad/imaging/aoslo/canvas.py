@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from retinad.arrays import Image
 from retinad.imaging.aoslo.track import Track, runs
-from retinad.kernels.compiler import kernel
+from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import fma, load, store, where_less
 
 PHASES = 128  # the fractions of a pixel that have their own interpolation weights
@@ -26,6 +26,13 @@ def _lanczos() -> Image:
 LANCZOS = _lanczos()
 
 
+@inlined
+def split_place(place: float) -> tuple[int, int]:
+    """The pixel before a place that is not negative, and the phase from there."""
+    steps = int(place * PHASES + 0.5)
+    return steps // PHASES, steps % PHASES
+
+
 @dataclass(frozen=True)
 class Patch:
     """A piece of retina, NaN where it was not seen, and the place of its top left pixel."""
@@ -37,12 +44,12 @@ class Patch:
 
 def lay(frame: Image, track: Track) -> Patch:
     """Resample the placed rows on the retina's grid: along each row first, and then across the rows."""
-    rows, half = np.flatnonzero(track.placed), (frame.shape[1] - 1) / 2
+    rows, half = np.flatnonzero(track.placed), (1 + track.stretch) * frame.shape[1] / 2
     x, y = track.x[rows], track.y[rows]
     left = math.floor(x.min() - half)
     width = -(-(math.ceil(x.max() + half) + 1 - left) // 8) * 8
     shifted = np.empty((len(frame), width), np.float32)
-    _shift_rows(frame, track.x - np.float32(half + left), LANCZOS, shifted)
+    _shift_rows(frame, track.x - np.float32(left), 1 + track.stretch, LANCZOS, shifted)
 
     lean = abs(track.tilt) * width
     top = math.floor(y.min() - lean)
@@ -61,27 +68,25 @@ def lay(frame: Image, track: Track) -> Patch:
 
 
 @kernel
-def _shift_rows(frame: Image, shifts: Image, weights: Image, out: Image) -> None:
-    """Move each row right by its shift. Its end pixels are repeated for the interpolation's sake."""
+def _shift_rows(frame: Image, middles: Image, scale: float, weights: Image, out: Image) -> None:
+    """Move each row's middle to its place, and scale the row about it. Eight columns share a phase."""
     columns = frame.shape[1]
-    line = np.empty((1, columns + 16), np.float32)
+    line = np.empty((1, columns + 16), np.float32)  # with 8 copies of each end pixel
     for row in range(len(frame)):
-        whole, phase = divmod(int(np.rint(-shifts[row] * PHASES)), PHASES)
         for column in range(columns):
-            line[0, column + 3] = frame[row, column]
-        for column in range(3):
-            line[0, column] = frame[row, 0]
-        for column in range(columns + 3, columns + 16):
-            line[0, column] = frame[row, columns - 1]
-        first = -whole - (1 if 2 * phase > PHASES else 0)
-        start, stop = max(first, 0), min(first + columns, out.shape[1])
+            line[0, column + 8] = frame[row, column]
+        for column in range(8):
+            line[0, column], line[0, columns + 8 + column] = frame[row, 0], frame[row, columns - 1]
         for column in range(out.shape[1]):
             out[row, column] = np.nan
+        start = max(math.ceil(middles[row] - scale * columns / 2), 0)
+        stop = min(math.ceil(middles[row] + scale * columns / 2), out.shape[1])
         for column in range(start, stop if stop - start >= 8 else start, 8):
             at = min(column, stop - 8)
-            value = load(line, 0, at + whole + 1, 8) * weights[phase, 0]
+            whole, phase = split_place((at + 3.5 - middles[row]) / scale + columns / 2 + 2)
+            value = load(line, 0, whole, 8) * weights[phase, 0]
             for tap in range(1, 6):
-                value = fma(load(line, 0, at + whole + 1 + tap, 8), weights[phase, tap], value)
+                value = fma(load(line, 0, whole + tap, 8), weights[phase, tap], value)
             store(out, row, at, value)
 
 
@@ -99,7 +104,7 @@ def _space_rows(
         for column in range(0, out.shape[1], 8):
             height = y + tilt * (column + 3.5 - middle[y])
             target = int(height + 0.999999)
-            whole, phase = divmod(int((source[y] + (target - height) * step + 1) * PHASES + 0.5), PHASES)
+            whole, phase = split_place(source[y] + (target - height) * step + 1)
             value = load(shifted, min(max(whole - 3, 0), last), column, 8) * weights[phase, 0]
             for tap in range(1, 6):
                 value = fma(load(shifted, min(max(whole - 3 + tap, 0), last), column, 8), weights[phase, tap], value)

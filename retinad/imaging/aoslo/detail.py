@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import cv2
 import numpy as np
@@ -16,7 +15,7 @@ from retinad.kernels.vectors import clip, load, store
 
 SURE = 6.5  # standard deviations, which chance does not reach anywhere in the correlation of two frames
 _BLURS = (0.7, 1.0, 1.4, 2.0, 2.8)
-_ENOUGH_SIGNAL = 0.3  # the correlation between the slopes of odd rows and even ones
+_ENOUGH_SIGNAL = 0.12  # the correlation between the slopes of odd rows and even ones
 _OUTLIER = 4.0  # standard deviations, at which glints and hot pixels are cut off
 
 
@@ -42,20 +41,23 @@ class Passband:
     grain: float = 1.0
     pattern: Image | None = None
 
-    def filter(self, frame: Image) -> Image:
+    def filter(self, frame: Image, rows_apart: bool = False) -> Image:
         frame = frame[:, : frame.shape[1] // 8 * 8]
         taps, side = gaussian(self.blur), 2 * round(3 + 3 * self.blur) + 1
-        fine = np.asarray(cv2.sepFilter2D(frame, -1, taps, taps), np.float32)
-        fine -= cv2.blur(fine, (side, side))
+        fine = np.asarray(cv2.sepFilter2D(frame, -1, taps, gaussian(0) if rows_apart else taps), np.float32)
+        fine -= cv2.blur(fine, (side, 1 if rows_apart else side))
         return fine if self.pattern is None else np.subtract(fine, self.pattern, out=fine)
 
-    def detail(self, frame: Image) -> Detail:
+    def detail(self, frame: Image, rows_apart: bool = False) -> Detail:
+        """With `rows_apart`, no row takes anything from its neighbours."""
         with np.errstate(invalid="ignore", over="ignore"):
-            fine = self.filter(frame)
-            if not np.isfinite(cv2.norm(fine, cv2.NORM_L1)):
-                fine = self.filter(filled(frame))
+            fine = self.filter(frame, rows_apart)
+            size = cv2.norm(fine, cv2.NORM_L1)
+        if not np.isfinite(size):
+            fine = self.filter(filled(frame), rows_apart)
+            size = cv2.norm(fine, cv2.NORM_L1)
         rows, columns = (np.asarray(cv2.reduce(fine, axis, cv2.REDUCE_AVG), np.float32) for axis in (1, 0))
-        strength = 1.25 * cv2.norm(fine, cv2.NORM_L1) / fine.size  # a normal deviation, which outliers hardly move
+        strength = 1.25 * size / fine.size  # a normal deviation, which outliers hardly move
         _standardise(fine, rows, columns, np.float32(1 / max(strength, 1e-36)))
         return Detail(fine, strength, self.binning)
 
@@ -108,7 +110,8 @@ def choose_passband(frames: Sequence[Image]) -> Passband:
         signal.append(np.mean([_shared_slopes(frame, blur) for frame in frames]))
         if signal[-1] > _ENOUGH_SIGNAL:
             break
-    blur = _BLURS[int(np.argmax(signal))]
+    else:
+        blur = _BLURS[int(np.argmax(np.divide(signal, _BLURS)))]
     binning = 4 if blur >= 2 else 2
     while binning > 1 and min(frames[0].shape) < 96 * binning:
         binning //= 2
@@ -129,25 +132,3 @@ def _grain(detail: Image) -> float:
     transform = spectrum(detail, detail.shape)
     scores = correlate(transform, transform)
     return max(scores.size / (2 * float(scores[0, 0]) ** 2 + 1e-9), 1.0)
-
-
-def fixed_pattern(frames: Sequence[Image], passband: Passband) -> Image | None:
-    """The detail that stands still while the retina moves, if there is enough of it to mislead the search.
-
-    The frames' differences from their mean show how far the retina moved. Frames between which it moved far can be
-    alike without a shift only through the instrument.
-    """
-    details = [passband.detail(frame) for frame in frames]
-    shape = details[0].coarse.shape
-    spectra = [spectrum(detail.coarse, shape) for detail in details]
-    mean, ratios = np.mean(spectra, axis=0), []
-    pairs = list(combinations(range(len(frames)), 2))
-    for first, second in pairs[:: len(pairs) // 12 + 1]:
-        score, down, right = peak(correlate(spectra[first] - mean, spectra[second] - mean))
-        if score > SURE and np.hypot(down, right) * passband.binning > 6 * passband.blur:
-            scores = correlate(spectra[first], spectra[second])
-            still = scores[0, 0] - max(scores[2 * down % len(scores), 2 * right % scores.shape[1]], 0)
-            ratios.append(still / max(scores[down, right], SURE) if still > SURE / 2 else 0)
-    if len(frames) < 5 or not ratios or np.median(ratios) < 0.3:
-        return None
-    return np.asarray(np.median([passband.filter(filled(frame)) for frame in frames], axis=0), np.float32)

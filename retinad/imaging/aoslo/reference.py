@@ -14,7 +14,7 @@ from retinad.arrays import Image, Pixels
 from retinad.imaging.aoslo.canvas import Canvas, Patch, lay
 from retinad.imaging.aoslo.detail import Detail, Passband, correlate, peak, spectrum
 from retinad.imaging.aoslo.raster import Raster
-from retinad.imaging.aoslo.refine import refine
+from retinad.imaging.aoslo.refine import pursue
 from retinad.imaging.aoslo.search import STRIP, View, search
 from retinad.imaging.aoslo.track import Mask, Track, at_rest, through, widen
 
@@ -25,7 +25,7 @@ _FAILED_LOANS = 2  # in one batch
 
 def locate(detail: Detail, view: View, hint: Track, **how: int) -> Track | None:
     rough = search(detail, view, hint, **how)
-    found = rough and refine(detail, view, rough)
+    found = rough and pursue(detail, view, rough)
     return found[0] if found else None
 
 
@@ -59,8 +59,9 @@ class Reference:
         else:
             tracks = self._start(details)
         self._paint(details, tracks)
-        if any(tracks):
-            self._extend(details, tracks)
+        while any(tracks):
+            if not (self._extend(details, tracks) and self._retry(details, tracks)):
+                break
         for position, track in enumerate(tracks, first):
             if track:
                 self.tracks[position] = self.latest = track
@@ -102,7 +103,8 @@ class Reference:
                 break
         return best
 
-    def _extend(self, details: Sequence[Detail], tracks: list[Track | None]) -> None:
+    def _extend(self, details: Sequence[Detail], tracks: list[Track | None]) -> bool:
+        """Grow by what the batch saw past the edge, and add those rows to its tracks. Says whether there were any."""
         lenders: set[int] = set()
         failures = 0
         while failures < _FAILED_LOANS:
@@ -110,7 +112,7 @@ class Reference:
             beyond = {at: ~track.placed & view.is_blank(track) for at, track in enumerate(tracks) if track}
             beyond = {at: rows for at, rows in beyond.items() if rows.sum() >= STRIP}
             if len(beyond) < 2 or not beyond.keys() - lenders:
-                return
+                break
             lender = max(beyond.keys() - lenders, key=lambda at: (beyond[at].sum(), at))
             lenders.add(lender)
             lent = tracks[lender]
@@ -126,6 +128,19 @@ class Reference:
             for at, (old, new) in enumerate(zip(tracks, gained, strict=True)):
                 if old and new:
                     tracks[at] = _joined(old, new)
+        return len(lenders) > failures
+
+    def _retry(self, details: Sequence[Detail], tracks: list[Track | None]) -> bool:
+        """Look again for the frames that were lost, and say whether any was found."""
+        lost = [at for at, track in enumerate(tracks) if not track]
+        if not lost:
+            return False
+        view, hint = self.view(), next(track for track in reversed(tracks) if track)
+        found = list(self._each(lambda at: locate(details[at], view, hint), lost))
+        self._paint([details[at] for at in lost], found)
+        for at, track in zip(lost, found, strict=True):
+            tracks[at] = track
+        return any(found)
 
 
 def _gained(old: Track | None, new: Track | None) -> Track | None:
@@ -139,4 +154,4 @@ def _gained(old: Track | None, new: Track | None) -> Track | None:
 def _joined(old: Track, new: Track) -> Track:
     placed = old.placed | new.placed
     x, y = np.where(new.placed, [new.x, new.y], [old.x, old.y])[:, placed]
-    return replace(through(np.flatnonzero(placed), x, y, old.tilt, placed), contrast=old.contrast)
+    return replace(through(np.flatnonzero(placed), x, y, old.tilt, placed), stretch=old.stretch)

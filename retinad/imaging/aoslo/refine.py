@@ -1,7 +1,7 @@
 """Place each row to a fraction of a pixel, and keep the rows that then match.
 
 Gauss-Newton steps minimise the squared difference from the reference plus the eye's squared acceleration, so a row
-borrows from as many neighbours as its noise calls for. The frame has one tilt, which is the eye's torsion.
+borrows from as many neighbours as its noise calls for. The frame has one tilt and one stretch.
 """
 
 import math
@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.arrays import Image
-from retinad.imaging.aoslo.canvas import PHASES
+from retinad.imaging.aoslo.canvas import PHASES, split_place
 from retinad.imaging.aoslo.detail import Detail
-from retinad.imaging.aoslo.search import View
-from retinad.imaging.aoslo.track import Mask, Track, runs, through, widen, window_sums
+from retinad.imaging.aoslo.search import STRIP, View
+from retinad.imaging.aoslo.track import Mask, Track, onwards, runs, through, widen, window_sums
 from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import fma, load, total, zeros
 
@@ -25,11 +25,14 @@ ACCELERATION = 0.006  # pixels a row squared: what tremor amounts to as white no
 FASTEST = 0.3  # pixels a row. Beyond it a microsaccade has torn the picture
 _SETTLED = 0.08  # pixels
 _STEPS = 8
+_FAINT = 0.6  # of the power that the reference usually has
+_CENTRAL_DIFFERENCE = 1.6  # over the slope, for detail as fine as cones
+_STEEPEST = 0.1  # tilt or stretch
 _ROW_SURE = 3.5  # standard deviations
 _WEAKEST = 0.6  # of the frame's usual match
 
 # A row's sums. F is the frame, M the reference, X and Y its slopes, E the difference, U the distance from the middle.
-PIXELS, FF, FM, MM, XE, YE, XX, YY, UYE, UYY, UUYY, SLOPES = range(12)
+PIXELS, FF, FM, MM, SLOPES, XE, YE, XX, YY, UXE, UYE, UXX, UYY, UUXX, UUYY = range(_SUMS := 15)
 
 
 def _b_spline() -> Image:
@@ -47,52 +50,95 @@ _B_SPLINE = _b_spline()
 def refine(detail: Detail, view: View, track: Track) -> tuple[Track, Image] | None:
     """Improve the rows in `track.placed`. Also returns each row's own correlation, NaN where it was not compared."""
     rows, columns = detail.pixels.shape
-    origin = np.array([[view.patch.left + (columns - 1) / 2], [view.patch.top]])
-    places, sums = np.array([track.x, track.y], float) - origin, np.zeros((12, rows))
-    tilt, gain, grain = track.tilt, 1.0, view.passband.grain
+    origin = np.array([[view.patch.left], [view.patch.top]])
+    places, leans = np.array([track.x, track.y], float) - origin, np.array([track.stretch, track.tilt])
+    sums, gain, grain = np.zeros((_SUMS, rows)), 1.0, view.passband.grain
     for _ in range(_STEPS):
-        _compare(detail.pixels, view.patch.pixels, places, tilt, np.float32(gain), track.placed, _B_SPLINE, sums)
+        _compare(detail.pixels, view.patch.pixels, places, leans, np.float32(gain), track.placed, _B_SPLINE, sums)
         whole = sums.sum(axis=1)
         if not whole[FM] > 0:
             return None
         gain = whole[FM] / whole[MM]
         noise = grain * max(whole[FF] - gain * whole[FM], 0.02 * whole[FF]) / whole[PIXELS]
-        turn, moved = _step(sums, gain, noise / ACCELERATION**2, track.placed, places)
-        tilt += turn
-        if math.hypot(moved, turn * columns / 3) < _SETTLED:
+        stiffness = noise / (ACCELERATION * gain) ** 2
+        moves = [_step(sums, axis, gain, stiffness, columns, track.placed, places[axis], leans) for axis in (0, 1)]
+        if math.hypot(*moves) < _SETTLED:
             break
 
     x, y = places + origin
     matched = _matched_rows(sums, grain, columns) & (np.hypot(np.gradient(x), np.gradient(y) - 1) < FASTEST)
     for start, stop in runs(matched):
         matched[start:stop] = stop - start >= min(12, rows // 2)
-    if not matched.any():
+    if not matched.any() or np.abs(leans).max() > _STEEPEST:
         return None
     whole = sums @ matched
-    found = through(np.flatnonzero(matched), x[matched], y[matched], tilt, matched)
+    found = through(np.flatnonzero(matched), x[matched], y[matched], float(leans[1]), matched)
     contrast, correlation = detail.strength * whole[SLOPES] / whole[XX], whole[FM] / math.sqrt(whole[FF] * whole[MM])
     with np.errstate(invalid="ignore", divide="ignore"):
         each = (sums[FM] / np.sqrt(sums[FF] * sums[MM])).astype(np.float32)
-    return replace(found, contrast=contrast, correlation=correlation), each
+    return replace(found, stretch=float(leans[0]), contrast=contrast, correlation=correlation), each
+
+
+def pursue(detail: Detail, view: View, rough: Track) -> tuple[Track, Image] | None:
+    """Refine, and follow the eye on from the rows that match into those where it was too fast for whole strips."""
+    found = refine(detail, view, rough)
+    while found and (~found[0].placed & ~widen(view.is_blank(found[0]), 4)).sum() > STRIP // 2:
+        further = refine(detail, view, onwards(found[0], STRIP))
+        if not further or further[0].placed.sum() < found[0].placed.sum() + STRIP // 4:
+            break
+        found = further
+    return found
+
+
+def line_jitter(lines: Detail, view: View, track: Track) -> Image | None:
+    """How far right of its track each row lies, because the scanner's trigger wavers. None if it does not.
+
+    The halves of a row share its jitter but not its noise, so their agreement says how much of a lag to believe.
+    """
+    rows, columns = lines.pixels.shape
+    width, leans, lags, weights = columns // 16 * 8, np.array([track.stretch, track.tilt]), [], []
+    for start in (0, columns - width):
+        middle = start + (width - columns) / 2
+        places = (
+            np.array([track.x - view.patch.left, track.y - view.patch.top]) + (leans[:, None] + [[1], [0]]) * middle
+        )
+        half, sums = np.ascontiguousarray(lines.pixels[:, start : start + width]), np.zeros((_SUMS, rows))
+        _compare(half, view.patch.pixels, places, leans, np.float32(0), track.placed, _B_SPLINE, sums)
+        if not sums[SLOPES].sum() > 0:
+            return None
+        lags.append(sums[XE] * sums[XX].sum() / sums[SLOPES].sum() * _CENTRAL_DIFFERENCE)
+        weights.append(sums[XX])
+    both = np.min(weights, axis=0) > 0.1 * np.mean(weights)
+    if both.sum() < 32:
+        return None
+    left, right = np.array(lags)[:, both] / np.array(weights)[:, both]
+    shared = np.mean(left * right)
+    if shared < 4 * np.sqrt(np.mean(left**2) * np.mean(right**2) / len(left)):
+        return None
+    weight = np.sum(weights, axis=0)
+    noise = np.mean((left - right) ** 2 / 4 * weight[both])
+    return np.asarray((np.sum(lags, axis=0) / (weight + noise / shared + 1e-9)).clip(-2, 2), np.float32)
 
 
 def _matched_rows(sums: Numbers, grain: float, columns: int) -> Mask:
     """Rows around which the match is beyond chance, and not far below the frame's usual one.
 
-    A dark lesion lowers the correlation but not the gain, and a noisy edge of the reference the gain the most.
+    A dark lesion lowers the correlation but not the gain. Where the reference itself shows little, a longer stretch of
+    rows may prove the match, however weak it is.
     """
     compared = sums[PIXELS] >= columns / 8
     if not compared.any():
         return np.asarray(compared)
     usual = max(sums[FM].sum() / math.sqrt(sums[FF].sum() * sums[MM].sum()), 0.01)
     reach = int(np.clip((2.5 * _ROW_SURE / usual) ** 2 * grain / sums[PIXELS, compared].mean() / 2, 3, 48))
-    pixels, ff, fm, mm = (window_sums(sums[kind], reach) + 1e-9 for kind in (PIXELS, FF, FM, MM))
-    correlation, gain = fm / np.sqrt(ff * mm), fm / mm
-    sure = compared & (correlation * np.sqrt(pixels / grain) > _ROW_SURE)
+    near, far = (window_sums(sums[: MM + 1], rows) + 1e-6 for rows in (reach, reach + 24))
+    is_sure = [each[FM] * np.sqrt(each[PIXELS] / (grain * each[FF] * each[MM])) > _ROW_SURE for each in (near, far)]
+    sure = compared & is_sure[0]
     if not sure.any():
         return np.asarray(sure)
-    usual_correlation, usual_gain = np.sort([correlation[sure], gain[sure]])[:, sure.sum() // 2]
-    good = sure & ((correlation > _WEAKEST * usual_correlation) | (gain > _WEAKEST * usual_gain))
+    measures = np.array([near[FM] / np.sqrt(near[FF] * near[MM]), near[FM] / near[MM], near[MM] / near[PIXELS]])
+    correlation, gain, power = measures / np.sort(measures[:, sure])[:, [sure.sum() // 2]]
+    good = (sure & (np.maximum(correlation, gain) > _WEAKEST)) | (is_sure[1] & (power < _FAINT) & (gain > 0))
     return np.asarray(compared & ~widen(compared & ~good, reach))
 
 
@@ -115,82 +161,99 @@ def _compare(
     frame: Image,
     reference: Image,
     places: Numbers,
-    tilt: float,
+    leans: Numbers,
     gain: np.float32,
     active: Mask,
     weights: Image,
     sums: Numbers,
 ) -> None:
-    """Each row's sums, with its first pixel at x = `places[0]` and its middle at y = `places[1]` on the reference."""
+    """Each row's sums. `places` holds the x and y of the rows' middles, and `leans` the stretch and the tilt."""
     middle, value_at, slope_at = (frame.shape[1] - 1) / 2, np.int64(0), np.int64(4)
     for row in range(len(frame)):
-        pixels = ff = fm = mm = xe = ye = xx = yy = uye = uyy = uuyy = slopes = zeros(8)
-        shift, across = divmod(int(np.rint(places[0, row] * PHASES)), PHASES)
-        start, stop = max(0, (8 - shift) // 8 * 8), min(frame.shape[1], reference.shape[1] - 9 - shift)
-        for column in range(start, stop if active[row] else start, 8):
+        ff = fm = mm = slopes = xe = ye = xx = yy = uxe = uye = uxx = uyy = uuxx = uuyy = zeros(8)
+        pixels = 0
+        for column in range(0, frame.shape[1] if active[row] else 0, 8):
             u = column + 3.5 - middle
-            y, down = divmod(int((places[1, row] + tilt * u) * PHASES + 0.5), PHASES)
-            if not 1 <= y < len(reference) - 2:
+            x, across = split_place(places[0, row] + (1 + leans[0]) * u - 3.5)
+            y, down = split_place(places[1, row] + leans[1] * u)
+            if not (1 <= y < len(reference) - 2 and 1 <= x < reference.shape[1] - 9):
                 continue
-            a, ax = _along_row(reference, y - 1, column + shift, weights, across)
-            b, bx = _along_row(reference, y, column + shift, weights, across)
-            c, cx = _along_row(reference, y + 1, column + shift, weights, across)
-            d, dx = _along_row(reference, y + 2, column + shift, weights, across)
+            a, ax = _along_row(reference, y - 1, x, weights, across)
+            b, bx = _along_row(reference, y, x, weights, across)
+            c, cx = _along_row(reference, y + 1, x, weights, across)
+            d, dx = _along_row(reference, y + 2, x, weights, across)
             m = _blend(a, b, c, d, weights, down, value_at)
             if np.isnan(total(m)):
                 continue
             mx, my = _blend(ax, bx, cx, dx, weights, down, value_at), _blend(a, b, c, d, weights, down, slope_at)
             f = load(frame, row, column, 8)
-            e, uy = f - m * gain, my * u
-            pixels, ff, fm, mm = pixels + 1, fma(f, f, ff), fma(f, m, fm), fma(m, m, mm)
-            xe, ye, xx, yy = fma(mx, e, xe), fma(my, e, ye), fma(mx, mx, xx), fma(my, my, yy)
-            uye, uyy, uuyy = fma(uy, e, uye), fma(uy, my, uyy), fma(uy, uy, uuyy)
+            e, ux, uy = f - m * gain, mx * u, my * u
+            pixels, ff, fm, mm = pixels + 8, fma(f, f, ff), fma(f, m, fm), fma(m, m, mm)
+            xe, xx, uxe, uxx, uuxx = (
+                fma(mx, e, xe),
+                fma(mx, mx, xx),
+                fma(ux, e, uxe),
+                fma(ux, mx, uxx),
+                fma(ux, ux, uuxx),
+            )
+            ye, yy, uye, uyy, uuyy = (
+                fma(my, e, ye),
+                fma(my, my, yy),
+                fma(uy, e, uye),
+                fma(uy, my, uyy),
+                fma(uy, uy, uuyy),
+            )
             if 0 < column < frame.shape[1] - 8:
                 slopes = fma(load(frame, row, column + 1, 8) - load(frame, row, column - 1, 8), mx, slopes)
-        each = pixels, ff, fm, mm, xe, ye, xx, yy, uye, uyy, uuyy, slopes
-        for kind in range(12):
-            sums[kind, row] = total(each[kind])
+        each = ff, fm, mm, slopes, xe, ye, xx, yy, uxe, uye, uxx, uyy, uuxx, uuyy
+        sums[PIXELS, row] = pixels
+        for kind in range(1, _SUMS):
+            sums[kind, row] = total(each[kind - 1])
 
 
 @kernel
-def _step(sums: Numbers, gain: float, stiffness: float, active: Mask, places: Numbers) -> tuple[float, float]:
-    """Move `places` by one Gauss-Newton step. Returns the change of tilt, and the RMS of the move."""
+def _step(
+    sums: Numbers, axis: int, gain: float, stiffness: float, width: int, active: Mask, places: Numbers, leans: Numbers
+) -> float:
+    """Move the places along an axis, and its lean, by one Gauss-Newton step. Returns the RMS of the move."""
     rows = len(active)
-    bands, sides = np.zeros((3, 3, rows + 2)), np.zeros((3, rows + 2))  # of x, of y, and of how y answers to the tilt
-    for system in range(3):
-        axis = min(system, 1)
-        for row in range(rows):
-            bands[system, 0, row] += gain * gain * sums[XX + axis, row] + 1e-7 * stiffness
-            sides[system, row] += gain * sums[XE + axis, row] if system < 2 else gain * gain * sums[UYY, row]
-            if row < rows - 2 and active[row] and active[row + 1] and active[row + 2]:
-                bend = places[axis, row] - 2 * places[axis, row + 1] + places[axis, row + 2] if system < 2 else 0.0
-                for first in range(3):
-                    pull = stiffness * (-2 if first == 1 else 1)
-                    sides[system, row + first] -= pull * bend
-                    for second in range(first, 3):
-                        bands[system, second - first, row + first] += pull * (-2 if second == 1 else 1)
-        _solve_banded(bands[system], sides[system])
+    bands, sides = np.zeros((3, rows + 2)), np.zeros((2, rows + 2))  # the step, and how it answers to the lean
+    for row in range(rows):
+        bands[0, row] += sums[XX + axis, row] + 1e-7 * stiffness
+        sides[0, row] += sums[XE + axis, row] / gain
+        sides[1, row] = sums[UXX + axis, row]
+        if row < rows - 2 and active[row] and active[row + 1] and active[row + 2]:
+            bend = places[row] - 2 * places[row + 1] + places[row + 2]
+            for first in range(3):
+                pull = stiffness * (-2 if first == 1 else 1)
+                sides[0, row + first] -= pull * bend
+                for second in range(first, 3):
+                    bands[second - first, row + first] += pull * (-2 if second == 1 else 1)
+    _solve_banded(bands, sides)
     torque, inertia = 0.0, 1e-9
     for row in range(rows):
-        torque += gain * sums[UYE, row] - gain * gain * sums[UYY, row] * sides[1, row]
-        inertia += gain * gain * (sums[UUYY, row] - sums[UYY, row] * sides[2, row])
-    turn, moved, pixels = min(max(torque / inertia, -0.01), 0.01), 0.0, 0.0
+        torque += sums[UXE + axis, row] / gain - sums[UXX + axis, row] * sides[0, row]
+        inertia += sums[UUXX + axis, row] - sums[UXX + axis, row] * sides[1, row]
+    turn, squares, pixels = min(max(torque / inertia, -3 / width), 3 / width), 0.0, 0.0
+    leans[axis] += turn
     for row in range(rows):
-        right, down = min(max(sides[0, row], -1.5), 1.5), min(max(sides[1, row] - turn * sides[2, row], -1.5), 1.5)
-        places[0, row] += right
-        places[1, row] += down
-        moved, pixels = moved + sums[PIXELS, row] * (right * right + down * down), pixels + sums[PIXELS, row]
-    return turn, math.sqrt(moved / pixels)
+        move = min(max(sides[0, row] - turn * sides[1, row], -1.5), 1.5)
+        places[row] += move
+        squares, pixels = squares + sums[PIXELS, row] * move * move, pixels + sums[PIXELS, row]
+    return math.sqrt(squares / pixels + (turn * width) ** 2 / 12)
 
 
 @kernel
-def _solve_banded(bands: Numbers, side: Numbers) -> None:
+def _solve_banded(bands: Numbers, sides: Numbers) -> None:
     """Solve in place, for a symmetric matrix with `bands[k, i]` at (i, i + k). Both end in two spare zeros."""
-    for row in range(len(side) - 2):
+    for row in range(bands.shape[1] - 2):
         for lag in range(1, 3):
             factor = bands[lag, row] / bands[0, row]
-            side[row + lag] -= factor * side[row]
+            for side in range(2):
+                sides[side, row + lag] -= factor * sides[side, row]
             for other in range(lag, 3):
                 bands[other - lag, row + lag] -= factor * bands[other, row]
-    for row in range(len(side) - 3, -1, -1):
-        side[row] = (side[row] - bands[1, row] * side[row + 1] - bands[2, row] * side[row + 2]) / bands[0, row]
+    for row in range(bands.shape[1] - 3, -1, -1):
+        for side in range(2):
+            known = bands[1, row] * sides[side, row + 1] + bands[2, row] * sides[side, row + 2]
+            sides[side, row] = (sides[side, row] - known) / bands[0, row]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 
 import cv2
 import numpy as np
@@ -63,7 +64,7 @@ def search(detail: Detail, view: View, hint: Track, pieces: int = _PIECES) -> Tr
         return None
     count = int(np.clip((score / 7) ** 2, 1, max(rows // STRIP, 1)))
     edges = np.linspace(0, len(coarse), count + 1).astype(np.int64)
-    shifts, chance = np.full((count, 2), np.nan), max(view.passband.grain / binning**2, 1)
+    shifts, chance = np.full((count, 2), np.nan), max(view.passband.grain / binning**2, 1.0)
     for piece in range(pieces):
         _follow(coarse, view.coarse, edges, down, right, chance, shifts)
         lost = np.isnan(shifts[:, 0])
@@ -90,7 +91,8 @@ def _find(coarse: Image, view: View, expected: NDArray[np.float64], widely: bool
 
     def best_on(top: int, left: int) -> tuple[float, int, int]:
         score, down, right = peak(correlate(view.tile(top, left, coarse.shape), transform))
-        return score, top + down, left + right
+        places = product(_aliases(top, down, len(transform)), _aliases(left, right, transform.shape[1]))
+        return score, *max(places, key=lambda place: _overlap(coarse, view.coarse, *place) if score > SURE else 0)
 
     top, left = (min(max(round(at / 8) * 8, 0), most) for at, most in zip(expected[::-1], room, strict=True))
     near = best_on(top, left)
@@ -100,6 +102,16 @@ def _find(coarse: Image, view: View, expected: NDArray[np.float64], widely: bool
         np.linspace(0, most, -(-2 * most // size) + 1) for most, size in zip(room, coarse.shape, strict=True)
     )
     return max(near, *(best_on(int(top), int(left)) for top in tops for left in lefts))
+
+
+def _aliases(start: int, shift: int, size: int) -> list[int]:
+    """A circular correlation cannot tell a long shift from one that goes the other way round."""
+    return [start + shift, start + shift - size * int(np.sign(shift))][: 2 if 4 * abs(shift) > size else 1]
+
+
+def _overlap(frame: Image, reference: Image, top: int, left: int) -> float:
+    under = reference[max(top, 0) : max(top + len(frame), 0), max(left, 0) : max(left + frame.shape[1], 0)]
+    return float(np.einsum("ij,ij", under, frame[max(-top, 0) :, max(-left, 0) :][: len(under), : under.shape[1]]))
 
 
 @kernel

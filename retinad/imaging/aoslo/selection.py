@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from retinad.arrays import Image
 from retinad.imaging.aoslo.search import STRIP, View
@@ -28,11 +27,7 @@ def select(tracks: dict[int, Track], row_matches: NDArray[np.float64], view: Vie
     for position in [position for position in tracks if quality[position] < POOREST]:
         del tracks[position]
 
-    # Rows that match in no frame, though their neighbours do, were scanned while the slow mirror flew back.
-    row_matches = np.nan_to_num(row_matches)
-    nearby = ndimage.percentile_filter(row_matches, 75, 4 * STRIP + 1, mode="mirror")
-    poor = row_matches < 0.5 * nearby
-    flyback = np.logical_and.accumulate(widen(poor, 1)) | np.logical_and.accumulate(widen(poor, 1)[::-1])[::-1]
+    flyback = _flyback(row_matches) | _flyback(row_matches[::-1])[::-1]
     featureless = _featureless(list(tracks.values()))
     for position, track in list(tracks.items()):
         blank, rows = view.is_blank(track), track.placed.copy()
@@ -48,6 +43,13 @@ def select(tracks: dict[int, Track], row_matches: NDArray[np.float64], view: Vie
         else:
             del tracks[position]
     return quality
+
+
+def _flyback(row_matches: NDArray[np.float64]) -> Mask:
+    """The first rows, if they match in no frame though later ones do: the slow mirror was still turning."""
+    poor = row_matches < 0.5 * np.quantile(np.nan_to_num(row_matches[: 4 * STRIP]), 0.75)
+    leading = np.logical_and.accumulate(widen(poor, 1) | np.isnan(row_matches))
+    return np.asarray(leading & (leading & poor).any())
 
 
 def _is_calm(track: Track, start: int, stop: int) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from retinad.arrays import Image
 
@@ -13,8 +14,9 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True)
 class Track:
-    """The pixel that is `u` columns right of the middle of row `r` lies at `x[r] + u, y[r] + tilt * u`.
+    """The pixel that is `u` columns right of the middle of row `r` lies at `x[r] + (1 + stretch) * u, y[r] + tilt * u`.
 
+    `tilt` is the eye's torsion, and `stretch` the wander of the fast scanner's amplitude.
     Only the rows in `placed` were matched. The others hold a guess.
     """
 
@@ -22,8 +24,10 @@ class Track:
     y: Image
     tilt: float
     placed: Mask
+    stretch: float = 0.0
     contrast: float = 0.0  # of the frame's fine detail, as far as the reference shows it too
     correlation: float = 0.0
+    jitter: Image | None = None  # what the scanner, not the eye, adds to each `x`
 
     def only(self, rows: Mask) -> "Track":
         return replace(self, placed=rows)
@@ -48,6 +52,21 @@ def at_rest(rows: int) -> Track:
     return through(np.zeros(1), np.zeros(1), np.zeros(1), 0.0, np.ones(rows, bool))
 
 
+def onwards(track: Track, reach: int) -> Track:
+    """Carry each run of placed rows on by `reach` rows, at the speed that the eye had at its end."""
+    x, y, placed = track.x.copy(), track.y.copy(), track.placed.copy()
+    for start, stop in runs(track.placed):
+        back = min(reach // 2, stop - start - 1)
+        for end, step in ((start, -1), (stop - 1, 1)) if back else ():
+            rows = end + step * np.arange(1, reach + 1)
+            rows = rows[(rows >= 0) & (rows < len(x))]
+            rows = rows[~placed[rows]]
+            for places in (x, y):
+                places[rows] = places[end] + (places[end] - places[end - step * back]) * abs(rows - end) / back
+            placed[rows] = True
+    return replace(track, x=x, y=y, placed=placed)
+
+
 def runs(mask: Mask) -> list[tuple[int, int]]:
     """The start and stop of each stretch of True."""
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
@@ -55,9 +74,9 @@ def runs(mask: Mask) -> list[tuple[int, int]]:
 
 
 def window_sums(values: NDArray[Any], reach: int) -> NDArray[Any]:
-    """The sum of each value and `reach` on either side."""
-    return np.convolve(values, np.ones(2 * reach + 1))[reach : reach + len(values)]
+    """The sum of each value and `reach` on either side, along the last axis."""
+    return np.asarray(ndimage.uniform_filter1d(values, 2 * reach + 1, mode="constant") * (2 * reach + 1))
 
 
 def widen(mask: Mask, reach: int) -> Mask:
-    return window_sums(mask, reach) > 0
+    return np.asarray(ndimage.maximum_filter1d(mask, 2 * reach + 1, mode="constant"))
