@@ -12,6 +12,8 @@ from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import fma, load, store, where_less
 
 PHASES = 128  # the fractions of a pixel that have their own interpolation weights
+LONGEST_SPAN = 64
+_STRAY = 0.06  # pixels, at the ends of the columns that share a phase
 _LARGEST = 1e33  # a pixel beyond it counts as missing, so that sums stay finite
 _GROWTH = 32  # pixels; also keeps a canvas's corner on the grid of every binning
 
@@ -24,6 +26,12 @@ def _lanczos() -> Image:
 
 
 LANCZOS = _lanczos()
+
+
+@inlined
+def span_of(lean: float) -> int:
+    """How many columns may share one phase, in a row that strays by `lean` a column."""
+    return 8 * min(max(int(_STRAY / 4 / (abs(lean) + 1e-9)), 1), LONGEST_SPAN // 8)
 
 
 @inlined
@@ -69,8 +77,8 @@ def lay(frame: Image, track: Track) -> Patch:
 
 @kernel
 def _shift_rows(frame: Image, middles: Image, scale: float, weights: Image, out: Image) -> None:
-    """Move each row's middle to its place, and scale the row about it. Eight columns share a phase."""
-    columns = frame.shape[1]
+    """Move each row's middle to its place, and scale the row about it."""
+    columns, span = frame.shape[1], span_of(scale - 1)
     line = np.empty((1, columns + 16), np.float32)  # with 8 copies of each end pixel
     for row in range(len(frame)):
         for column in range(columns):
@@ -81,34 +89,41 @@ def _shift_rows(frame: Image, middles: Image, scale: float, weights: Image, out:
             out[row, column] = np.nan
         start = max(math.ceil(middles[row] - scale * columns / 2), 0)
         stop = min(math.ceil(middles[row] + scale * columns / 2), out.shape[1])
-        for column in range(start, stop if stop - start >= 8 else start, 8):
-            at = min(column, stop - 8)
-            whole, phase = split_place((at + 3.5 - middles[row]) / scale + columns / 2 + 2)
-            value = load(line, 0, whole, 8) * weights[phase, 0]
-            for tap in range(1, 6):
-                value = fma(load(line, 0, whole + tap, 8), weights[phase, tap], value)
-            store(out, row, at, value)
+        for left in range(start, stop if stop - start >= 8 else start, span):
+            first, last = min(left, stop - 8), min(left + span, stop) - 8
+            centre = (first + last + 7) / 2
+            whole, phase = split_place((centre - middles[row]) / scale + columns / 2 + 5.5 - (centre - first))
+            for column in range(first, last + 8, 8):
+                at = whole + min(column, last) - first
+                value = load(line, 0, at, 8) * weights[phase, 0]
+                for tap in range(1, 6):
+                    value = fma(load(line, 0, at + tap, 8), weights[phase, tap], value)
+                store(out, row, min(column, last), value)
 
 
 @kernel
 def _space_rows(
     shifted: Image, source: NDArray[np.float64], middle: NDArray[np.float64], tilt: float, weights: Image, out: Image
 ) -> None:
-    """Fill `out` from the fractional row `source[y]` whose middle lies at `middle[y], y`. Eight columns share a phase."""
-    last = len(shifted) - 1
+    """Fill `out` from the fractional row `source[y]` whose middle lies at `middle[y], y`."""
+    last, span = len(shifted) - 1, span_of(tilt)
     for y in range(len(source) - 1):
         if np.isnan(source[y]):
             continue
         step = source[y + 1] - source[y]
         step = step if 0 < step < 3 else 1.0
-        for column in range(0, out.shape[1], 8):
-            height = y + tilt * (column + 3.5 - middle[y])
+        for left in range(0, out.shape[1], span):
+            right = min(left + span, out.shape[1])
+            height = y + tilt * ((left + right - 1) / 2 - middle[y])
             target = int(height + 0.999999)
             whole, phase = split_place(source[y] + (target - height) * step + 1)
-            value = load(shifted, min(max(whole - 3, 0), last), column, 8) * weights[phase, 0]
-            for tap in range(1, 6):
-                value = fma(load(shifted, min(max(whole - 3 + tap, 0), last), column, 8), weights[phase, tap], value)
-            store(out, target, column, value)
+            for column in range(left, right, 8):
+                value = load(shifted, min(max(whole - 3, 0), last), column, 8) * weights[phase, 0]
+                for tap in range(1, 6):
+                    value = fma(
+                        load(shifted, min(max(whole - 3 + tap, 0), last), column, 8), weights[phase, tap], value
+                    )
+                store(out, target, column, value)
 
 
 @kernel

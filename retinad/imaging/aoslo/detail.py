@@ -44,8 +44,11 @@ class Passband:
     def filter(self, frame: Image, rows_apart: bool = False) -> Image:
         frame = frame[:, : frame.shape[1] // 8 * 8]
         taps, side = gaussian(self.blur), 2 * round(3 + 3 * self.blur) + 1
-        fine = np.asarray(cv2.sepFilter2D(frame, -1, taps, gaussian(0) if rows_apart else taps), np.float32)
-        fine -= cv2.blur(fine, (side, 1 if rows_apart else side))
+        if rows_apart:
+            taps = np.convolve(taps, (np.arange(side) == side // 2) - 1 / side).astype(np.float32)
+            return np.asarray(cv2.filter2D(frame, -1, taps[None]), np.float32)
+        fine = np.asarray(cv2.sepFilter2D(frame, -1, taps, taps), np.float32)
+        fine -= cv2.blur(fine, (side, side))
         return fine if self.pattern is None else np.subtract(fine, self.pattern, out=fine)
 
     def detail(self, frame: Image, rows_apart: bool = False) -> Detail:

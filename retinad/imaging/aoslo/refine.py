@@ -12,19 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retinad.arrays import Image
-from retinad.imaging.aoslo.canvas import PHASES, split_place
+from retinad.imaging.aoslo.canvas import LONGEST_SPAN, PHASES, span_of, split_place
 from retinad.imaging.aoslo.detail import Detail
 from retinad.imaging.aoslo.search import STRIP, View
 from retinad.imaging.aoslo.track import Mask, Track, onwards, runs, through, widen, window_sums
 from retinad.kernels.compiler import inlined, kernel
-from retinad.kernels.vectors import fma, load, total, zeros
+from retinad.kernels.vectors import fma, load, store, total, where_less, zeros
 
 Numbers = NDArray[np.float64]
 
 ACCELERATION = 0.006  # pixels a row squared: what tremor amounts to as white noise
 FASTEST = 0.3  # pixels a row. Beyond it a microsaccade has torn the picture
-_SETTLED = 0.08  # pixels
+_SETTLED = 0.15  # pixels
 _STEPS = 8
+_MARGIN = 2 * LONGEST_SPAN  # keeps positive the place of a span that starts left of the reference
 _FAINT = 0.6  # of the power that the reference usually has
 _CENTRAL_DIFFERENCE = 1.6  # over the slope, for detail as fine as cones
 _STEEPEST = 0.1  # tilt or stretch
@@ -66,7 +67,7 @@ def refine(detail: Detail, view: View, track: Track) -> tuple[Track, Image] | No
             break
 
     x, y = places + origin
-    matched = _matched_rows(sums, grain, columns) & (np.hypot(np.gradient(x), np.gradient(y) - 1) < FASTEST)
+    matched = _matched_rows(sums, grain, columns) & _is_slow(x, y)
     for start, stop in runs(matched):
         matched[start:stop] = stop - start >= min(12, rows // 2)
     if not matched.any() or np.abs(leans).max() > _STEEPEST:
@@ -82,7 +83,7 @@ def refine(detail: Detail, view: View, track: Track) -> tuple[Track, Image] | No
 def pursue(detail: Detail, view: View, rough: Track) -> tuple[Track, Image] | None:
     """Refine, and follow the eye on from the rows that match into those where it was too fast for whole strips."""
     found = refine(detail, view, rough)
-    while found and (~found[0].placed & ~widen(view.is_blank(found[0]), 4)).sum() > STRIP // 2:
+    while found and (~found[0].placed & ~widen(view.is_blank(found[0]), 4)).sum() > STRIP:
         further = refine(detail, view, onwards(found[0], STRIP))
         if not further or further[0].placed.sum() < found[0].placed.sum() + STRIP // 4:
             break
@@ -120,6 +121,11 @@ def line_jitter(lines: Detail, view: View, track: Track) -> Image | None:
     return np.asarray((np.sum(lags, axis=0) / (weight + noise / shared + 1e-9)).clip(-2, 2), np.float32)
 
 
+def _is_slow(x: Numbers, y: Numbers) -> Mask:
+    slow = np.hypot(x[1:] - x[:-1], y[1:] - y[:-1] - 1) < FASTEST
+    return np.concatenate([slow[:1], slow[1:] & slow[:-1], slow[-1:]])
+
+
 def _matched_rows(sums: Numbers, grain: float, columns: int) -> Mask:
     """Rows around which the match is beyond chance, and not far below the frame's usual one.
 
@@ -143,11 +149,19 @@ def _matched_rows(sums: Numbers, grain: float, columns: int) -> Mask:
 
 
 @inlined
-def _along_row(image: Image, row: int, left: int, weights: Image, phase: int) -> tuple[Any, Any]:
-    """Eight interpolated pixels, and their slopes."""
-    a, b = load(image, row, left - 1, 8), load(image, row, left, 8)
-    c, d = load(image, row, left + 1, 8), load(image, row, left + 2, 8)
-    return _blend(a, b, c, d, weights, phase, np.int64(0)), _blend(a, b, c, d, weights, phase, np.int64(4))
+def _taps(lines: Image, line: int, at: int) -> tuple[Any, ...]:
+    return (
+        load(lines, line, at, 8),
+        load(lines, line, at + 1, 8),
+        load(lines, line, at + 2, 8),
+        load(lines, line, at + 3, 8),
+    )
+
+
+@inlined
+def _seen(reference: Any, values: Any) -> Any:
+    """Zero where the reference is NaN."""
+    return where_less(reference, np.inf, values, 0)
 
 
 @inlined
@@ -168,47 +182,44 @@ def _compare(
     sums: Numbers,
 ) -> None:
     """Each row's sums. `places` holds the x and y of the rows' middles, and `leans` the stretch and the tilt."""
-    middle, value_at, slope_at = (frame.shape[1] - 1) / 2, np.int64(0), np.int64(4)
+    columns = frame.shape[1]
+    span = min(span_of(max(abs(leans[0]), abs(leans[1]))), max(columns // 64 * 8, 8))
+    value, slope, lines = np.int64(0), np.int64(4), np.empty((2, LONGEST_SPAN + 8), np.float32)
     for row in range(len(frame)):
-        ff = fm = mm = slopes = xe = ye = xx = yy = uxe = uye = uxx = uyy = uuxx = uuyy = zeros(8)
-        pixels = 0
-        for column in range(0, frame.shape[1] if active[row] else 0, 8):
-            u = column + 3.5 - middle
-            x, across = split_place(places[0, row] + (1 + leans[0]) * u - 3.5)
+        pixels = ff = fm = mm = slopes = xe = ye = xx = yy = uxe = uye = uxx = uyy = uuxx = uuyy = zeros(8)
+        for left in range(0, columns if active[row] else 0, span):
+            width = min(span, columns - left)
+            u = left + (width - columns) / 2
+            x, across = split_place(places[0, row] + (1 + leans[0]) * u - (width - 1) / 2 + _MARGIN)
             y, down = split_place(places[1, row] + leans[1] * u)
-            if not (1 <= y < len(reference) - 2 and 1 <= x < reference.shape[1] - 9):
+            x -= _MARGIN
+            start, stop = max((8 - x) // 8 * 8, 0), min(width, (reference.shape[1] - x - 7) // 8 * 8)
+            if not 1 <= y < len(reference) - 2 or start >= stop:
                 continue
-            a, ax = _along_row(reference, y - 1, x, weights, across)
-            b, bx = _along_row(reference, y, x, weights, across)
-            c, cx = _along_row(reference, y + 1, x, weights, across)
-            d, dx = _along_row(reference, y + 2, x, weights, across)
-            m = _blend(a, b, c, d, weights, down, value_at)
-            if np.isnan(total(m)):
-                continue
-            mx, my = _blend(ax, bx, cx, dx, weights, down, value_at), _blend(a, b, c, d, weights, down, slope_at)
-            f = load(frame, row, column, 8)
-            e, ux, uy = f - m * gain, mx * u, my * u
-            pixels, ff, fm, mm = pixels + 8, fma(f, f, ff), fma(f, m, fm), fma(m, m, mm)
-            xe, xx, uxe, uxx, uuxx = (
-                fma(mx, e, xe),
-                fma(mx, mx, xx),
-                fma(ux, e, uxe),
-                fma(ux, mx, uxx),
-                fma(ux, ux, uuxx),
-            )
-            ye, yy, uye, uyy, uuyy = (
-                fma(my, e, ye),
-                fma(my, my, yy),
-                fma(uy, e, uye),
-                fma(uy, my, uyy),
-                fma(uy, uy, uuyy),
-            )
-            if 0 < column < frame.shape[1] - 8:
-                slopes = fma(load(frame, row, column + 1, 8) - load(frame, row, column - 1, 8), mx, slopes)
-        each = ff, fm, mm, slopes, xe, ye, xx, yy, uxe, uye, uxx, uyy, uuxx, uuyy
-        sums[PIXELS, row] = pixels
-        for kind in range(1, _SUMS):
-            sums[kind, row] = total(each[kind - 1])
+            for at in range(start, stop + 8, 8):
+                a, b = load(reference, y - 1, x + at - 1, 8), load(reference, y, x + at - 1, 8)
+                c, d = load(reference, y + 1, x + at - 1, 8), load(reference, y + 2, x + at - 1, 8)
+                store(lines, 0, at, _blend(a, b, c, d, weights, down, value))
+                store(lines, 1, at, _blend(a, b, c, d, weights, down, slope))
+            span_xe = span_ye = span_xx = span_yy = zeros(8)
+            for at in range(start, stop, 8):
+                a, b, c, d = _taps(lines, np.int64(0), at)
+                m = _blend(a, b, c, d, weights, across, value)
+                mx = _seen(m, _blend(a, b, c, d, weights, across, slope))
+                a, b, c, d = _taps(lines, np.int64(1), at)
+                my, f = _seen(m, _blend(a, b, c, d, weights, across, value)), _seen(m, load(frame, row, left + at, 8))
+                pixels, m = pixels + _seen(m, zeros(8) + 1), _seen(m, m)
+                e, ff, fm, mm = f - m * gain, fma(f, f, ff), fma(f, m, fm), fma(m, m, mm)
+                span_xe, span_xx = fma(mx, e, span_xe), fma(mx, mx, span_xx)
+                span_ye, span_yy = fma(my, e, span_ye), fma(my, my, span_yy)
+                if 0 < left + at < columns - 8:
+                    slopes = fma(load(frame, row, left + at + 1, 8) - load(frame, row, left + at - 1, 8), mx, slopes)
+            xe, uxe, ye, uye = xe + span_xe, fma(span_xe, u, uxe), ye + span_ye, fma(span_ye, u, uye)
+            xx, uxx, uuxx = xx + span_xx, fma(span_xx, u, uxx), fma(span_xx, u * u, uuxx)
+            yy, uyy, uuyy = yy + span_yy, fma(span_yy, u, uyy), fma(span_yy, u * u, uuyy)
+        each = pixels, ff, fm, mm, slopes, xe, ye, xx, yy, uxe, uye, uxx, uyy, uuxx, uuyy
+        for kind in range(_SUMS):
+            sums[kind, row] = total(each[kind])
 
 
 @kernel

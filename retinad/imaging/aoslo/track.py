@@ -69,7 +69,9 @@ def onwards(track: Track, reach: int) -> Track:
 
 def runs(mask: Mask) -> list[tuple[int, int]]:
     """The start and stop of each stretch of True."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    padded = np.zeros(len(mask) + 2, bool)
+    padded[1:-1] = mask
+    edges = (padded[1:] != padded[:-1]).nonzero()[0].tolist()
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
