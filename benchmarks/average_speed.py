@@ -1,6 +1,6 @@
 """Time `ao-average` on 512x512 frames: the first 60 of the real video if RETINAD_DATA is set, or else simulated ones.
 
-    python benchmarks/average_speed.py [beside_flow] [live] [long]
+python benchmarks/average_speed.py [beside_flow] [live] [long]
 """
 
 import os

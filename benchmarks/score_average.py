@@ -3,8 +3,8 @@
     python benchmarks/score_average.py [--data DIR] [--seed N]
 
 Real mosaics, filmed through a simulated eye (drift, tremor, microsaccades, torsion, a blink, noise):
-distortion   RMS displacement, in pixels, that is left between the average and the true retina after the best shift and turn
-resolved     Fourier ring correlation with the true retina, at periods of 3 to 10 pixels. A filter cannot raise it
+distortion   RMS displacement, in pixels, left between the average and the true retina after the best shift and turn
+resolved     Fourier ring correlation with the true retina, at periods of 3 to 10 pixels. No filter raises it
 track        RMS error, in pixels, of the eye's reported position, over the rows that the method says it used
 used         share of the rows outside the blink that it used
 
@@ -54,7 +54,9 @@ def film(retina: np.ndarray, seed: int = 0, noise: float = 0.7) -> tuple[np.ndar
     middles[..., 0] -= torsion[:, None] * (np.arange(SIDE) - (SIDE - 1) / 2)
     across, splines = np.arange(SIDE) - (SIDE - 1) / 2, ndimage.spline_filter(retina.astype(float), mode="mirror")
     clean = np.stack([
-        ndimage.map_coordinates(splines, [y[:, None] + turn * across, x[:, None] + across], mode="mirror", prefilter=False)
+        ndimage.map_coordinates(
+            splines, [y[:, None] + turn * across, x[:, None] + across], mode="mirror", prefilter=False
+        )
         for (x, y), turn in zip(middles.transpose(0, 2, 1), torsion, strict=True)
     ]).clip(1) * rng.uniform(0.85, 1.15, (FRAMES, 1, 1))  # fmt: skip
     clean[BLINK] = 2

@@ -10,37 +10,37 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retinad.arrays import Image, Pixels, check_frame
 from retinad.errors import InputError
-from retinad.imaging.aoslo.canvas import Canvas, lay
+from retinad.imaging.aoslo.canvas import Canvas, Patch, lay
 from retinad.imaging.aoslo.desinusoid import Matrix, checked_matrix
 from retinad.imaging.aoslo.detail import Passband, choose_passband
-from retinad.imaging.aoslo.pattern import fixed_pattern, without_retina
 from retinad.imaging.aoslo.distortion import scans_upwards, undistort
-from retinad.imaging.aoslo.raster import Raster, as_float, looks, survey
+from retinad.imaging.aoslo.jitter import line_jitter
+from retinad.imaging.aoslo.pattern import fixed_pattern, without_retina
+from retinad.imaging.aoslo.raster import Looks, Raster, as_float, looks, survey, with_mask
 from retinad.imaging.aoslo.reference import Mapper, Reference
-from retinad.imaging.aoslo.refine import line_jitter, pursue
+from retinad.imaging.aoslo.refine import pursue
 from retinad.imaging.aoslo.search import STRIP, search
 from retinad.imaging.aoslo.selection import Table, frame_table, motion_table, select
-from retinad.imaging.aoslo.track import Track, at_rest, widen
+from retinad.imaging.aoslo.track import Numbers, Track, at_rest, widen
 
 Video = Iterable[tuple[int, Pixels]]
 
 BATCH = 10
 SMALLEST_SIDE = 24
-_SAMPLE = 16  # the most frames, spread over the video, that are kept to look for a fixed pattern
+_SAMPLE = 16  # the most frames, spread over the video, that are kept to review the first pass by
 
 
 @dataclass(frozen=True)
 class Preview:
-    """How the first pass stands. `x` and `y` are the latest frame's place, in pixels from the first reference's.
+    """How the first pass stands. `x` and `y` are the latest frame's place, in pixels from the best early frame's.
 
-    `image` is the running average of the motion channel, and is the receiver's to keep.
+    `image` is the running average of the motion channel, or the latest frame while none has matched.
     """
 
     image: Image
@@ -51,6 +51,8 @@ class Preview:
 
 @dataclass(frozen=True)
 class Average:
+    """docs/ao-average.md describes the tables' columns."""
+
     image: Image
     counts: NDArray[np.int32]
     motion: Table
@@ -66,36 +68,41 @@ def average_video(
     desinusoid: Matrix | None = None,
     show: Callable[[Preview], None] | None = None,
 ) -> Average:
-    """Register and average (index, frame) pairs, which are read three or four times. docs/ao-average.md has the rest."""
+    """Register and average (index, frame) pairs, in rising order of index. They are read three or four times.
+
+    Frames are held a batch at a time, so the video must not write into one that it has handed over.
+    """
     with ThreadPoolExecutor(max(threads, 1), "ao-average") as pool:
         job = _Job(video, motion_channel, desinusoid, pool.map if threads > 1 else map)
         reference = job.build_reference(show)
         if len(job.indices) == 1:
-            raster = reference.raster if reference else job.lone_raster()
-            tracks = {0: replace(at_rest(raster.shape[0]), contrast=1.0, correlation=1.0)}
-            quality = np.ones(1, np.float32)
+            raster, upwards, quality = job.lone_raster(), False, np.ones(1, np.float32)
+            tracks = {0: replace(at_rest(*raster.shape), correlation=1.0)}
         elif reference is None:
             raise InputError(job.why_nothing_matches())
         else:
-            raster = reference.raster
-            reference = job.without_pattern(reference)
+            reference = job.reviewed(reference)
             tracks, row_matches = job.match_again(reference)
             quality = select(tracks, row_matches, reference.view(), len(job.indices))
-            if len(tracks) < 2:
+            if not tracks:
                 raise InputError(job.why_nothing_matches())
             upwards = scans_upwards(tracks, job.indices)
             undistort(tracks, job.indices, upwards)
-            _centre(tracks, raster.shape[1] % 8 / 2)
+            raster = with_mask(reference.raster, [frame[motion_channel] for frame in job.sample.values()])
+            _centre(tracks, raster.shape[1] % 8 / 2)  # the detail lacks these last columns
         image, counts, top, left = job.add_up(raster, tracks)
-    frames = frame_table(job.indices, tracks, quality, np.array(job.looks), job.shape[-2])
-    _centre(tracks, (raster.width - raster.columns.start - raster.columns.stop) / 2)
-    motion = motion_table(job.indices, tracks, raster.rows.start, (left, top), job.shape[-2], interval_s)
+
+    rows = job.shape[-2]
+    frames = frame_table(job.indices, tracks, quality, np.array(job.looks), rows)
+    _centre(tracks, (raster.width - raster.columns.start - raster.columns.stop) / 2)  # the borders may differ
+    times = np.arange(rows)[:: -1 if upwards else 1] / rows
+    motion = motion_table(job.indices, tracks, raster.rows.start, (left, top), times, interval_s)
     return Average(image if len(job.shape) == 3 else image[0], counts, motion, frames)
 
 
 def _centre(tracks: dict[int, Track], right: float) -> None:
     """Make the tracks follow the point of each row that is so far right of the one that they follow now."""
-    for position, track in tracks.items():
+    for position, track in tracks.items() if right else ():
         tracks[position] = replace(
             track, x=track.x + (1 + track.stretch) * right, y=track.y + np.float32(track.tilt * right)
         )
@@ -108,7 +115,7 @@ class _Job:
         self.video, self.channel, self.desinusoid, self.each = video, channel, desinusoid, each
         self.shape: tuple[int, ...] = ()
         self.indices: list[int] = []
-        self.looks: list[tuple[float, float, float]] = []
+        self.looks: list[Looks] = []
         self.sample: dict[int, Pixels] = {}
 
     def batches(self) -> Iterator[tuple[int, list[Pixels]]]:
@@ -123,7 +130,7 @@ class _Job:
         while batch := [frame.reshape(-1, *self.shape[-2:]) for frame in islice(frames, BATCH)]:
             yield first, batch
             first += len(batch)
-        if not first:
+        if not self.indices:
             raise InputError("the video has no frames")
         if first != len(self.indices):
             raise InputError(f"the video had {len(self.indices)} frames, but gave {first} of them when read again")
@@ -159,7 +166,7 @@ class _Job:
     def build_reference(
         self, show: Callable[[Preview], None] | None, known: tuple[Raster, Passband] | None = None
     ) -> Reference | None:
-        """The first pass. Batches that the reference has no place for start a rival, which takes over if it outgrows it."""
+        """The first pass. Batches that find no place start a rival reference, which takes over if it grows larger."""
         best: Reference | None = None
         rival: Reference | None = None
         for first, batch in self.batches():
@@ -168,46 +175,53 @@ class _Job:
             if rival and (not best or len(rival.tracks) > len(best.tracks)):
                 best, rival = rival, best
             if show and best:
-                x, y = best.latest.gaze()
-                show(
-                    Preview(
-                        best.running_average(),
-                        x,
-                        y - (best.raster.shape[0] - 1) / 2,
-                        len(best.tracks) / (first + len(batch)),
-                    )
-                )
+                x, y = np.subtract(best.latest.gaze(), best.first.gaze()).tolist()
+                show(Preview(best.running_average(), x, y, len(best.tracks) / (first + len(batch))))
+            elif show:
+                show(Preview(as_float(batch[-1][self.channel]), 0.0, 0.0, 0.0))
         return best
 
     def _start(self, first: int, batch: Sequence[Pixels], known: tuple[Raster, Passband] | None) -> Reference | None:
-        if len(batch) < 2:
+        if known and self._is_poor(range(first, first + len(batch))):
             return None
-        if known is None:
-            textures = np.array(self.looks[first : first + len(batch)])[:, 1]
-            order = np.argsort(-textures, kind="stable")
-            usual = textures[order[min(2, len(order) // 2)]]  # the two strongest may be flashes or glints
-            order = sorted(order, key=lambda at: abs(textures[at] - usual))[:5]
-            good = [batch[at] for at in order if abs(textures[at] - usual) <= usual / 2]
-            raster = survey(good, self.channel, self.desinusoid)
-            if min(raster.shape) < SMALLEST_SIDE * 2 // 3:
-                return None
-            known = raster, choose_passband([raster.straighten(frame, self.channel) for frame in good[:2]])
-        reference = Reference(*known, self.channel, self.each)
-        return reference if reference.add(first, batch) else None
+        known = known or (self._measure(self._clear(dict(enumerate(batch, first)))) if len(batch) > 1 else None)
+        reference = known and Reference(*known, self.channel, self.each)
+        return reference if reference and reference.add(first, batch) else None
 
-    def without_pattern(self, reference: Reference) -> Reference:
-        """If a pattern stands still in the frames, the first pass may have followed it. Then that is done again."""
-        raster, passband = reference.raster, reference.passband
-        planes = {position: raster.straighten(frame, self.channel) for position, frame in self.sample.items()}
-        pattern = fixed_pattern(list(planes.values()), passband)
-        again = None if pattern is None else self.build_reference(None, (raster, replace(passband, pattern=pattern)))
-        if not again:
+    def _texture(self, positions: Iterable[int]) -> float:
+        """That of the better frames among these. The very best may be a flash or a glint."""
+        return float(np.quantile([self.looks[position].texture for position in positions], 0.8, method="lower"))
+
+    def _is_poor(self, positions: Iterable[int]) -> bool:
+        return self._texture(positions) < self._texture(self.sample) / 2
+
+    def _clear(self, frames: dict[int, Pixels]) -> list[Pixels]:
+        usual = self._texture(frames)
+        return [frame for position, frame in frames.items() if usual / 2 <= self.looks[position].texture <= 2 * usual]
+
+    def _measure(self, frames: Sequence[Pixels]) -> tuple[Raster, Passband] | None:
+        raster = survey(frames[:: len(frames) // 6 + 1], self.channel, self.desinusoid)
+        if min(raster.shape) < STRIP:
+            return None
+        return raster, choose_passband([raster.straighten(frame, self.channel) for frame in frames[:2]])
+
+    def reviewed(self, reference: Reference) -> Reference:
+        """Do the first pass again if it began on blurred or empty frames, or may have followed a fixed pattern."""
+        clear, first = self._clear(self.sample), min(reference.tracks)
+        began_badly = self._is_poor(range(first, min(first // BATCH * BATCH + BATCH, len(self.looks))))
+        raster, passband = (began_badly and self._measure(clear)) or (reference.raster, reference.passband)
+        pattern = fixed_pattern([raster.straighten(frame, self.channel) for frame in clear], passband, self.each)
+        if pattern is None and not began_badly:
             return reference
-        again.passband = without_retina(again, planes)
-        return again
+        again = self.build_reference(None, (raster, replace(passband, pattern=pattern)))
+        if again and pattern is not None:
+            again.passband = without_retina(
+                again, {at: raster.straighten(frame, self.channel) for at, frame in self.sample.items()}
+            )
+        return again or reference
 
     def lone_raster(self) -> Raster:
-        if not self.looks[0][2]:
+        if not self.looks[0].spread:
             raise InputError(self.why_nothing_matches())
         return survey([self.sample[0]], self.channel, self.desinusoid)
 
@@ -215,9 +229,9 @@ class _Job:
         planes = [as_float(frame[self.channel]) for frame in self.sample.values()]
         if not any((plane[np.isfinite(plane)] != plane[np.isfinite(plane)][:1]).any() for plane in planes):
             return "there is nothing to match: the frames are blank"
-        return f"there is nothing to match: no two of the {len(self.indices)} frames show the same retina above their noise"
+        return f"there is nothing to match: no two of the {len(self.indices)} frames share detail above their noise"
 
-    def match_again(self, reference: Reference) -> tuple[dict[int, Track], NDArray[np.float64]]:
+    def match_again(self, reference: Reference) -> tuple[dict[int, Track], Numbers]:
         """The second pass. Also returns each row's mean correlation, as a share of its frame's."""
         view, earlier, passband = reference.view(), reference.tracks, reference.passband
         tracks: dict[int, Track] = {}
@@ -225,15 +239,14 @@ class _Job:
 
         def match(hint: Track, frame: Pixels, track: Track | None) -> tuple[Track, Image] | None:
             plane = reference.raster.straighten(frame, self.channel)
-            detail, rough = passband.detail(plane), track and track.only(widen(track.placed, STRIP))
+            detail, rough = passband.detail(plane), track.only(widen(track.placed, STRIP)) if track else None
             if not rough or not rough.placed.all():
                 rough = search(detail, view, track or hint) or rough
-            found = rough and pursue(detail, view, rough)
+            found = pursue(detail, view, rough) if rough else None
             if not found or passband.pattern is not None:
                 return found
-            return replace(
-                found[0], jitter=line_jitter(passband.detail(plane, rows_apart=True), view, found[0])
-            ), found[1]
+            jitter = line_jitter(passband.detail(plane, rows_apart=True).pixels, view.patch, found[0])
+            return replace(found[0], jitter=jitter), found[1]
 
         for first, batch in self.batches():
             known = [earlier.pop(position, None) for position in range(first, first + len(batch))]
@@ -248,7 +261,7 @@ class _Job:
         """The third pass: the average, the counts of the motion channel, and the top and left of both."""
         canvases = [Canvas() for _ in self.sample[0]]
 
-        def laid(position: int, frame: Pixels) -> list[Any]:
+        def laid(position: int, frame: Pixels) -> list[Patch]:
             channels = range(len(frame) if position in tracks else 0)
             return [lay(raster.straighten(frame, channel), tracks[position]) for channel in channels]
 

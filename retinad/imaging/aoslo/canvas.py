@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from retinad.arrays import Image
-from retinad.imaging.aoslo.track import Track, runs
+from retinad.imaging.aoslo.track import Mask, Track
 from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import fma, load, store, where_less
+from retinad.memory import recycled
 
 PHASES = 128  # the fractions of a pixel that have their own interpolation weights
 LONGEST_SPAN = 64
@@ -50,33 +50,34 @@ class Patch:
     left: int
 
 
+def spare(rows: int, columns: int) -> Image:
+    """An empty image in memory that was used before. Patches differ in shape, so it comes in a few sizes only."""
+    return recycled((1 << (rows * columns - 1).bit_length(),))[: rows * columns].reshape(rows, columns)
+
+
 def lay(frame: Image, track: Track) -> Patch:
     """Resample the placed rows on the retina's grid: along each row first, and then across the rows."""
-    rows, half = np.flatnonzero(track.placed), (1 + track.stretch) * frame.shape[1] / 2
-    x, y = track.x[rows], track.y[rows]
-    left = math.floor(x.min() - half)
-    width = -(-(math.ceil(x.max() + half) + 1 - left) // 8) * 8
-    shifted = np.empty((len(frame), width), np.float32)
-    _shift_rows(frame, track.x - np.float32(left), 1 + track.stretch, LANCZOS, shifted)
-
-    lean = abs(track.tilt) * width
-    top = math.floor(y.min() - lean)
-    heights = np.arange(top, math.ceil(y.max() + lean) + 2)
-    source, middle = np.full(len(heights), np.nan), np.zeros(len(heights))
-    for start, stop in runs(track.placed):
-        run = track.y[start:stop]
-        inside = slice(math.ceil(run[0] - 0.5) - top, math.floor(run[-1] + 0.5) + 1 - top)
-        source[inside] = np.interp(
-            heights[inside], [run[0] - 1, *run.tolist(), run[-1] + 1], np.arange(start - 1, stop + 1)
-        )
-        middle[inside] = np.interp(heights[inside], run, track.x[start:stop]) - left
-    pixels = np.full((len(heights), width), np.nan, np.float32)
-    _space_rows(shifted, source, middle, track.tilt, LANCZOS, pixels)
+    top, left, height, width = _extent(track.x, track.y, track.placed, track.tilt, (1 + track.stretch) * frame.shape[1])
+    shifted, pixels = spare(len(frame), width), spare(height, width)
+    _shift_rows(frame, track.x, left, 1 + track.stretch, LANCZOS, shifted)
+    _space_rows(shifted, track.x, track.y, track.placed, top, left, track.tilt, LANCZOS, pixels)
     return Patch(pixels, top, left)
 
 
 @kernel
-def _shift_rows(frame: Image, middles: Image, scale: float, weights: Image, out: Image) -> None:
+def _extent(x: Image, y: Image, placed: Mask, tilt: float, length: float) -> tuple[int, int, int, int]:
+    """The top, left, height and width of a patch that holds the placed rows."""
+    top, bottom, left, right = np.inf, -np.inf, np.inf, -np.inf
+    for row in range(len(placed)):
+        if placed[row]:
+            top, bottom, left, right = min(top, y[row]), max(bottom, y[row]), min(left, x[row]), max(right, x[row])
+    width = math.ceil((right - left + length + 2) / 8) * 8
+    lean = abs(tilt) * width + 2
+    return math.floor(top - lean), math.floor(left - length / 2), math.ceil(bottom - top + 2 * lean) + 2, width
+
+
+@kernel
+def _shift_rows(frame: Image, x: Image, origin: int, scale: float, weights: Image, out: Image) -> None:
     """Move each row's middle to its place, and scale the row about it."""
     columns, span = frame.shape[1], span_of(scale - 1)
     line = np.empty((1, columns + 16), np.float32)  # with 8 copies of each end pixel
@@ -87,12 +88,13 @@ def _shift_rows(frame: Image, middles: Image, scale: float, weights: Image, out:
             line[0, column], line[0, columns + 8 + column] = frame[row, 0], frame[row, columns - 1]
         for column in range(out.shape[1]):
             out[row, column] = np.nan
-        start = max(math.ceil(middles[row] - scale * columns / 2), 0)
-        stop = min(math.ceil(middles[row] + scale * columns / 2), out.shape[1])
+        middle = x[row] - origin
+        start = max(math.ceil(middle - scale * columns / 2), 0)
+        stop = min(math.ceil(middle + scale * columns / 2), out.shape[1])
         for left in range(start, stop if stop - start >= 8 else start, span):
             first, last = min(left, stop - 8), min(left + span, stop) - 8
             centre = (first + last + 7) / 2
-            whole, phase = split_place((centre - middles[row]) / scale + columns / 2 + 5.5 - (centre - first))
+            whole, phase = split_place((centre - middle) / scale + columns / 2 + 5.5 - (centre - first))
             for column in range(first, last + 8, 8):
                 at = whole + min(column, last) - first
                 value = load(line, 0, at, 8) * weights[phase, 0]
@@ -103,34 +105,41 @@ def _shift_rows(frame: Image, middles: Image, scale: float, weights: Image, out:
 
 @kernel
 def _space_rows(
-    shifted: Image, source: NDArray[np.float64], middle: NDArray[np.float64], tilt: float, weights: Image, out: Image
+    shifted: Image, x: Image, y: Image, placed: Mask, top: int, origin: int, tilt: float, weights: Image, out: Image
 ) -> None:
-    """Fill `out` from the fractional row `source[y]` whose middle lies at `middle[y], y`."""
+    """Each placed row fills the retina's rows from halfway to the one above it to halfway to the one below."""
     last, span = len(shifted) - 1, span_of(tilt)
-    for y in range(len(source) - 1):
-        if np.isnan(source[y]):
+    for row in range(len(out)):
+        for column in range(out.shape[1]):
+            out[row, column] = np.nan
+    for row in range(len(shifted)):
+        up = y[row] - y[row - 1] if row > 0 and placed[row - 1] else 1.0
+        down = y[row + 1] - y[row] if row < last and placed[row + 1] else 1.0
+        if not (placed[row] and 0 < up < 3 and 0 < down < 3):
             continue
-        step = source[y + 1] - source[y]
-        step = step if 0 < step < 3 else 1.0
         for left in range(0, out.shape[1], span):
             right = min(left + span, out.shape[1])
-            height = y + tilt * ((left + right - 1) / 2 - middle[y])
-            target = int(height + 0.999999)
-            whole, phase = split_place(source[y] + (target - height) * step + 1)
-            for column in range(left, right, 8):
-                value = load(shifted, min(max(whole - 3, 0), last), column, 8) * weights[phase, 0]
-                for tap in range(1, 6):
-                    value = fma(
-                        load(shifted, min(max(whole - 3 + tap, 0), last), column, 8), weights[phase, tap], value
-                    )
-                store(out, target, column, value)
+            across = (left + right - 1) / 2 + origin
+            height = y[row] + tilt * (across - x[row]) - top
+            above = y[row - 1] + tilt * (across - x[row - 1]) - top if row > 0 and placed[row - 1] else height - 1
+            below = y[row + 1] + tilt * (across - x[row + 1]) - top if row < last and placed[row + 1] else height + 1
+            for target in range(
+                max(math.ceil((above + height) / 2), 0), min(math.ceil((height + below) / 2), len(out))
+            ):
+                whole, phase = split_place(row + 1 + (target - height) / (up if target < height else down))
+                for column in range(left, right, 8):
+                    value = load(shifted, min(max(whole - 3, 0), last), column, 8) * weights[phase, 0]
+                    for tap in range(1, 6):
+                        source = min(max(whole - 3 + tap, 0), last)
+                        value = fma(load(shifted, source, column, 8), weights[phase, tap], value)
+                    store(out, target, column, value)
 
 
 @kernel
-def _accumulate(pixels: Image, top: int, left: int, sums: Image, counts: Image) -> None:
+def _accumulate(pixels: Image, top: int, left: int, gain: float, sums: Image, counts: Image) -> None:
     for row in range(len(pixels)):
         for column in range(0, pixels.shape[1], 8):
-            value = load(pixels, row, column, 8)
+            value = load(pixels, row, column, 8) * gain
             size = where_less(value, 0, value * -1, value)
             y, x = top + row, left + column
             store(sums, y, x, load(sums, y, x, 8) + where_less(size, _LARGEST, value, 0))
@@ -144,9 +153,9 @@ class Canvas:
         self.sums = self.counts = np.zeros((0, 0), np.float32)
         self.top = self.left = 0
 
-    def add(self, patch: Patch) -> None:
+    def add(self, patch: Patch, gain: float = 1.0) -> None:
         self.cover(patch)
-        _accumulate(patch.pixels, patch.top - self.top, patch.left - self.left, self.sums, self.counts)
+        _accumulate(patch.pixels, patch.top - self.top, patch.left - self.left, gain, self.sums, self.counts)
 
     def cover(self, patch: Patch) -> None:
         if not self.sums.size:

@@ -1,11 +1,11 @@
 """Even out the columns of a resonant scanner, which slows down towards both ends of its sweep."""
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import ndimage, optimize, signal
+from scipy import ndimage, optimize, signal, sparse
 
 from retinad.arrays import Image, Pixels
 from retinad.errors import InputError
+from retinad.imaging.aoslo.track import Numbers
 
 Matrix = Image  # (even columns, raw columns): an even row is `matrix @ row`
 
@@ -13,18 +13,16 @@ _FEWEST_LINES = 6
 _WORST_FIT = 0.05  # of a period
 
 
-def resampling(places: NDArray[np.float64], width: int) -> Matrix:
+def resampling(places: Numbers, width: int) -> sparse.csr_matrix:
     """Lanczos interpolation at `places` in a row. Where those are far apart, it averages the samples between."""
     spread = np.maximum(np.gradient(places), 1)[:, None]
     reach = int(np.ceil(3 * spread.max()))
     taps = np.floor(places).astype(int)[:, None] + np.arange(1 - reach, reach + 1)
     distance = (taps - places[:, None]) / spread
     weights = (np.sinc(distance) * np.sinc(distance / 3) * (np.abs(distance) < 3)).round(8)
-    matrix = np.zeros((len(places), width), np.float32)
-    np.add.at(
-        matrix, (np.arange(len(places))[:, None], taps.clip(0, width - 1)), weights / weights.sum(1, keepdims=True)
-    )
-    return matrix
+    weights /= weights.sum(axis=1, keepdims=True)
+    where = np.arange(len(places)).repeat(2 * reach), taps.clip(0, width - 1).ravel()
+    return sparse.csr_matrix((weights.ravel(), where), (len(places), width))
 
 
 def matrix_from_ruling(ruling: Pixels) -> Matrix:
@@ -33,40 +31,36 @@ def matrix_from_ruling(ruling: Pixels) -> Matrix:
     The even columns are as wide as the raw ones in the middle of the sweep, so there are fewer of them.
     """
     if ruling.ndim < 2 or ruling.dtype.kind not in "buif" or not ruling.size:
-        raise InputError(
-            f"a ruling is a picture or a video, not an array of {ruling.dtype.name} and shape {ruling.shape}"
-        )
+        raise InputError(f"a ruling is a picture or a video, not {ruling.dtype.name} of shape {ruling.shape}")
     lines = _line_places(_profile(ruling))
     width, numbers = ruling.shape[-1], np.arange(len(lines))
 
-    def sweep(shape: NDArray[np.float64], columns: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The beam's place, in columns of the sweep's middle. `shape` is that middle, and the phase across the frame."""
+    def sweep(shape: Numbers, columns: Numbers) -> Numbers:
+        """The beam's place, in columns of the sweep's middle. `shape` is that middle and the frame's phase."""
         return np.asarray(np.sinc((columns / width - shape[0]) * shape[1] / np.pi) * (columns - shape[0] * width))
 
-    def misfit(shape: NDArray[np.float64]) -> NDArray[np.float64]:
+    def misfit(shape: Numbers) -> Numbers:
         places = sweep(shape, lines)
         slope, offset = np.polyfit(numbers, places, 1)
         return np.asarray((places - offset) / slope - numbers)
 
     fit = optimize.least_squares(misfit, [0.5, 1.5], bounds=([0, 0], [1, 4]), loss="soft_l1", f_scale=0.02)
     if np.sqrt(np.mean(fit.fun**2)) > _WORST_FIT:
-        raise InputError(
-            "the ruling's lines do not follow a sinusoidal scan: it must be evenly spaced, upright and sharp"
-        )
+        raise InputError("the ruling's lines do not follow a sinusoidal scan: they must be even, upright and sharp")
     columns = np.arange(width, dtype=float)
     columns = columns[np.abs(columns / width - fit.x[0]) * fit.x[1] < 1.47]  # the mirror rests, and turns, at pi / 2
     places = sweep(fit.x, columns)
-    return resampling(np.interp(np.arange(places[0], places[-1] + 1e-6), places, columns), width)
+    even = np.interp(np.arange(places[0], places[-1] + 1e-6), places, columns)
+    return np.asarray(resampling(even, width).toarray(), np.float32)
 
 
-def _profile(ruling: Pixels) -> NDArray[np.float64]:
-    """The mean row. The ruling may lean a little, so bands of rows are brought in line with the middle one."""
+def _profile(ruling: Pixels) -> Numbers:
+    """The mean of the middle third of the rows, across which a ruling that leans a little is still sharp."""
     picture = np.nan_to_num(ruling.reshape(-1, *ruling.shape[-2:]).mean(axis=0, dtype=float), posinf=0, neginf=0)
-    bands = [band.mean(axis=0) for band in np.array_split(picture, min(len(picture), 9))]
-    return np.asarray(np.mean(bands[len(bands) // 3 : len(bands) - len(bands) // 3], axis=0))
+    return np.asarray(picture[len(picture) // 3 : len(picture) - len(picture) // 3].mean(axis=0))
 
 
-def _line_places(profile: NDArray[np.float64]) -> NDArray[np.float64]:
+def _line_places(profile: Numbers) -> Numbers:
     """The columns at which the ruling's fundamental peaks. Uneven light and the lines' own shape do not move them."""
     width = len(profile)
     power = np.abs(np.fft.rfft((profile - ndimage.gaussian_filter1d(profile, width / 16)) * np.hanning(width))) ** 2
@@ -84,10 +78,10 @@ def _line_places(profile: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def checked_matrix(matrix: Pixels, width: int) -> Matrix:
     """A lab's own matrix, for frames `width` columns wide. A square one is taken as (even columns, raw columns)."""
-    if matrix.ndim != 2 or matrix.dtype.kind not in "buif" or width not in matrix.shape:
-        raise InputError(
-            f"a desinusoid matrix of {matrix.dtype.name} and shape {matrix.shape} does not fit frames {width} columns wide"
-        )
+    if matrix.dtype.kind not in "buif":
+        raise InputError(f"a desinusoid matrix holds real numbers, not {matrix.dtype.name}")
+    if matrix.ndim != 2 or width not in matrix.shape:
+        raise InputError(f"a desinusoid matrix of shape {matrix.shape} does not fit frames {width} columns wide")
     matrix = (matrix if matrix.shape[1] == width else matrix.T).astype(float)
     if not np.isfinite(matrix).all():
         raise InputError("the desinusoid matrix holds NaN or infinity")

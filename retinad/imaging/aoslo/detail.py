@@ -1,20 +1,20 @@
 """What frames are matched by: their detail, without noise, uneven light, stripes or a pattern that stands still."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
 
 from retinad.arrays import Image
+from retinad.imaging.aoslo.canvas import spare
 from retinad.imaging.filters import gaussian
 from retinad.imaging.planes import fill_missing
 from retinad.kernels.compiler import kernel
-from retinad.kernels.vectors import clip, load, store
+from retinad.kernels.vectors import clip, load, store, total, where_less, zeros
 
 SURE = 6.5  # standard deviations, which chance does not reach anywhere in the correlation of two frames
-_BLURS = (0.7, 1.0, 1.4, 2.0, 2.8)
+_BLURS = (0.9, 1.3, 1.9, 2.7)
 _ENOUGH_SIGNAL = 0.12  # the correlation between the slopes of odd rows and even ones
 _OUTLIER = 4.0  # standard deviations, at which glints and hot pixels are cut off
 
@@ -26,10 +26,13 @@ class Detail:
     pixels: Image
     strength: float
     binning: int
+    _made: dict[str, Image] = field(default_factory=dict)  # `cached_property` would hold one lock for all threads
 
-    @cached_property
+    @property
     def coarse(self) -> Image:
-        return binned(self.pixels, self.binning)
+        if "coarse" not in self._made:
+            self._made["coarse"] = binned(self.pixels, self.binning)
+        return self._made["coarse"]
 
 
 @dataclass(frozen=True)
@@ -46,31 +49,51 @@ class Passband:
         taps, side = gaussian(self.blur), 2 * round(3 + 3 * self.blur) + 1
         if rows_apart:
             taps = np.convolve(taps, (np.arange(side) == side // 2) - 1 / side).astype(np.float32)
-            return np.asarray(cv2.filter2D(frame, -1, taps[None]), np.float32)
-        fine = np.asarray(cv2.sepFilter2D(frame, -1, taps, taps), np.float32)
-        fine -= cv2.blur(fine, (side, side))
+            return np.asarray(cv2.filter2D(frame, -1, taps[None], spare(*frame.shape)), np.float32)
+        fine = np.asarray(cv2.sepFilter2D(frame, -1, taps, taps, spare(*frame.shape)), np.float32)
+        cv2.subtract(fine, cv2.blur(fine, (side, side), spare(*frame.shape)), fine)
         return fine if self.pattern is None else np.subtract(fine, self.pattern, out=fine)
 
     def detail(self, frame: Image, rows_apart: bool = False) -> Detail:
         """With `rows_apart`, no row takes anything from its neighbours."""
-        with np.errstate(invalid="ignore", over="ignore"):
-            fine = self.filter(frame, rows_apart)
-            size = cv2.norm(fine, cv2.NORM_L1)
-        if not np.isfinite(size):
+        fine = self.filter(frame, rows_apart)
+        strength = _standardise(fine)
+        if not np.isfinite(strength):
             fine = self.filter(filled(frame), rows_apart)
-            size = cv2.norm(fine, cv2.NORM_L1)
-        rows, columns = (np.asarray(cv2.reduce(fine, axis, cv2.REDUCE_AVG), np.float32) for axis in (1, 0))
-        strength = 1.25 * size / fine.size  # a normal deviation, which outliers hardly move
-        _standardise(fine, rows, columns, np.float32(1 / max(strength, 1e-36)))
+            strength = _standardise(fine)
         return Detail(fine, strength, self.binning)
 
 
 @kernel
-def _standardise(fine: Image, row_means: Image, column_means: Image, scale: np.float32) -> None:
-    for row in range(len(fine)):
-        for column in range(0, fine.shape[1], 8):
-            value = load(fine, row, column, 8) - load(column_means, 0, column, 8) - row_means[row, 0]
+def _standardise(fine: Image) -> float:
+    """Take out stripes along the rows and the columns, and divide by the deviation that is returned."""
+    rows, columns = fine.shape
+    column_sums, size = np.zeros((2, columns), np.float32), 0.0  # of the upper half, and the lower
+    for row in range(rows):
+        sums = sizes = zeros(8)
+        for column in range(0, columns, 8):
+            sums += load(fine, row, column, 8)
+        mean = total(sums) / columns
+        for column in range(0, columns, 8):
+            value = load(fine, row, column, 8) - mean
+            store(fine, row, column, value)
+            store(column_sums, 2 * row // rows, column, load(column_sums, 2 * row // rows, column, 8) + value)
+            sizes += where_less(value, 0, value * -1, value)
+        size += total(sizes * (1 / columns))
+    strength = 1.25 * size / rows  # as for a normal distribution, but outliers hardly move it
+    scale, shared, power = 1 / max(strength, 1e-36), 0.0, 0.0
+    for column in range(columns):
+        upper, lower = column_sums[0, column] * scale, column_sums[1, column] * scale
+        shared, power = shared + 2 * upper * lower, power + upper * upper + lower * lower
+    # Without stripes the columns' means are the retina's, and taking them out would print them on a blank lesion.
+    share = 1 / rows if shared > power / 2 else 0.0
+    for row in range(rows):
+        for column in range(0, columns, 8):
+            value = (
+                load(fine, row, column, 8) - (load(column_sums, 0, column, 8) + load(column_sums, 1, column, 8)) * share
+            )
             store(fine, row, column, clip(value * scale, -_OUTLIER, _OUTLIER))
+    return float(strength)
 
 
 def filled(frame: Image) -> Image:
@@ -86,9 +109,12 @@ def binned(image: Image, binning: int) -> Image:
 
 def spectrum(image: Image, shape: tuple[int, ...]) -> Image:
     """Of the image with zeros added below and to the right, at least up to `shape`."""
-    padded = np.zeros([cv2.getOptimalDFTSize(size) for size in shape], np.float32)
-    padded[: len(image), : image.shape[1]] = image
-    return np.asarray(cv2.dft(padded), np.float32)
+    size = tuple(cv2.getOptimalDFTSize(length) for length in shape)
+    if size != image.shape:
+        padded = np.zeros(size, np.float32)
+        padded[: len(image), : image.shape[1]] = image
+        image = padded
+    return np.asarray(cv2.dft(image), np.float32)
 
 
 def correlate(reference: Image, frame: Image) -> Image:
@@ -115,7 +141,7 @@ def choose_passband(frames: Sequence[Image]) -> Passband:
             break
     else:
         blur = _BLURS[int(np.argmax(np.divide(signal, _BLURS)))]
-    binning = 4 if blur >= 2 else 2
+    binning = 4 if blur > 1.5 else 2
     while binning > 1 and min(frames[0].shape) < 96 * binning:
         binning //= 2
     return Passband(blur, binning, _grain(Passband(blur, binning).detail(frames[0]).pixels))

@@ -15,9 +15,7 @@ from scipy import ndimage, sparse
 from scipy.interpolate import CubicSpline
 from scipy.sparse.linalg import spsolve
 
-from retinad.imaging.aoslo.track import Track, runs
-
-Numbers = NDArray[np.float64]
+from retinad.imaging.aoslo.track import Numbers, Track, runs
 
 _KNOT = 6  # rows of the reference between the places at which its distortion is solved
 _FLYBACK = 0.1  # of a frame's rows: the time from one frame to the next. It only sets a weight
@@ -76,7 +74,9 @@ def _solve(knots: NDArray[np.int32], spans: Numbers, moves: NDArray[np.float32],
     """The offsets of the knots that leave the eye the shortest random walk, microsaccades apart."""
     count, before, after = int(knots.max()) + 1, knots[:-1], knots[1:]
     is_step = np.abs(after - before) == 1
+    # Knots that no track links keep the distance that they have.
     chain = sparse.diags([-1.0, 1.0], [0, 1], (count - 1, count))
+    # A move weighs by the inverse of its duration. One across a blink or a missing frame says nothing.
     weights = trust = (spans < rows) / np.where(is_step, _KNOT, np.maximum(spans, _KNOT))
     for _ in range(5):
         links = sparse.csr_matrix((weights, (before, after)), (count, count))
@@ -85,7 +85,7 @@ def _solve(knots: NDArray[np.int32], spans: Numbers, moves: NDArray[np.float32],
         pulls = [np.bincount(after, pull, count) - np.bincount(before, pull, count) for pull in weights * moves]
         offsets = spsolve(normal.tocsc(), np.transpose(pulls))
         own = moves - (offsets[after] - offsets[before]).T
-        speed = np.hypot(*ndimage.uniform_filter1d(own * is_step, 7))
+        speed = np.hypot(*ndimage.uniform_filter1d(own * is_step, _TAIL - 1))
         speed[~is_step] = np.hypot(*own[:, ~is_step])
         for kind in (is_step, ~is_step):
             if kind.any():

@@ -1,4 +1,4 @@
-"""Find detail that stands still while the retina moves: a reflection, dirt, a stimulus, or the digitiser's own pattern."""
+"""Find detail that stands still while the retina moves: a reflection, dirt, a stimulus or a detector's pattern."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,13 +9,13 @@ import numpy as np
 
 from retinad.arrays import Image
 from retinad.imaging.aoslo.detail import SURE, Passband, correlate, filled, peak, spectrum
-from retinad.imaging.aoslo.reference import Reference
+from retinad.imaging.aoslo.reference import Mapper, Reference
 
-_FEWEST_FRAMES = 5
+_FEWEST_FRAMES = 4
 _MISLEADING = 0.3  # of the retina's own correlation
 
 
-def fixed_pattern(frames: Sequence[Image], passband: Passband) -> Image | None:
+def fixed_pattern(frames: Sequence[Image], passband: Passband, each: Mapper) -> Image | None:
     """The frames' common detail, if there is enough of it to mislead the search.
 
     Their differences from their mean show how far the retina moved. Frames between which it moved far can be alike
@@ -23,22 +23,27 @@ def fixed_pattern(frames: Sequence[Image], passband: Passband) -> Image | None:
     """
     if len(frames) < _FEWEST_FRAMES:
         return None
-    spectra = [spectrum(coarse, coarse.shape) for coarse in (passband.detail(frame).coarse for frame in frames)]
-    mean, pairs, ratios = np.mean(spectra, axis=0), list(combinations(spectra, 2)), []
-    for first, second in pairs[:: len(pairs) // 16 + 1]:
-        score, down, right = peak(correlate(first - mean, second - mean))
-        if score > SURE and np.hypot(down, right) * passband.binning > 8 * passband.blur:
-            scores = correlate(first, second)
-            still = scores[0, 0] - max(scores[2 * down % len(scores), 2 * right % scores.shape[1]], 0)
-            is_peak = scores[0, 0] > np.roll(scores, (1, 1), (0, 1))[:3, :3].ravel()[[1, 3, 5, 7]].max()
-            ratios.append(still / max(scores[down, right], SURE) if is_peak and still > SURE / 2 else 0)
+    coarse = list(each(lambda frame: passband.detail(frame).coarse, frames[:: -(-len(frames) // 8)]))
+    spectra = [spectrum(one, one.shape) for one in coarse]
+    mean, pairs = np.mean(spectra, axis=0), list(combinations(spectra, 2))
+
+    def share_that_stands(pair: tuple[Image, Image]) -> float | None:
+        score, down, right = peak(correlate(pair[0] - mean, pair[1] - mean))
+        if score < SURE or np.hypot(down, right) * passband.binning < 8 * passband.blur:
+            return None
+        scores = correlate(*pair)
+        still = scores[0, 0] - max(scores[2 * down % len(scores), 2 * right % scores.shape[1]], 0)
+        is_peak = scores[0, 0] > scores[[0, 0, 1, -1], [1, -1, 0, 0]].max()
+        return float(still / max(scores[down, right], SURE)) if is_peak and still > SURE / 2 else 0.0
+
+    ratios = [share for share in each(share_that_stands, pairs[:: len(pairs) // 10 + 1]) if share is not None]
     if len(ratios) < 3 or np.median(ratios) < _MISLEADING:
         return None
     return np.asarray(np.mean([passband.filter(filled(frame)) for frame in frames], axis=0), np.float32)
 
 
 def without_retina(reference: Reference, frames: dict[int, Image]) -> Passband:
-    """Measure the pattern again as what the retina leaves unexplained. A plain mean holds a ghost of each resting place."""
+    """Measure the pattern again as what the retina does not explain. A plain mean holds ghosts of the retina."""
     plain, patch = replace(reference.passband, pattern=None), reference.view().patch
     fines, retinas = [], []
     for position in sorted(frames.keys() & reference.tracks.keys()):

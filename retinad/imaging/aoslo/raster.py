@@ -1,17 +1,19 @@
-"""Undo what the scanners did to a frame: borders, odd and even rows that disagree, and the sinusoid of the fast scan."""
+"""Undo what the scanners did to a frame: borders, odd and even rows that disagree, and a sinusoidal sweep."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft, ndimage, sparse
 
 from retinad.arrays import Image, Pixels
+from retinad.imaging.aoslo.canvas import spare
 from retinad.imaging.aoslo.desinusoid import Matrix, resampling
 from retinad.imaging.aoslo.detail import filled
+from retinad.imaging.aoslo.track import Mask, Numbers
+from retinad.imaging.planes import LARGEST
 
 _BLOCK = 32  # columns that share one measurement of the lag between odd and even rows
 _LONGEST_LAG = 16
@@ -27,6 +29,7 @@ class Raster:
     width: int
     matrices: tuple[Any, Any] | None  # for even rows and odd ones
     levels: Image | None  # (channels, raw columns): half of what even rows are brighter by
+    hidden: Mask | None = None  # raw pixels behind a mask of any other shape
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -34,32 +37,44 @@ class Raster:
 
     def straighten(self, frame: Pixels, channel: int) -> Image:
         """One channel of a (channels, rows, columns) frame."""
-        plane = as_float(frame[channel], copy=self.levels is not None)
+        if self.matrices is None and self.levels is None and self.hidden is None:
+            return as_float(frame[channel, self.rows, self.columns])
+        plane = as_float(frame[channel])
+        if self.hidden is not None:
+            plane[self.hidden] = np.nan
         if self.levels is not None:
             plane[::2] -= self.levels[channel]
             plane[1::2] += self.levels[channel]
         if self.matrices is None:
-            return np.ascontiguousarray(plane[self.rows, self.columns])
-        out = np.empty((len(plane), self.shape[1]), np.float32)
+            return as_float(plane[self.rows, self.columns])
+        out = spare(len(plane), self.shape[1])
         for parity, matrix in enumerate(self.matrices):
             out[parity::2] = cv2.transpose(matrix @ cv2.transpose(plane[parity::2]))
         return out[self.rows]
 
 
-def as_float(plane: Pixels, copy: bool = False) -> Image:
+def as_float(plane: Pixels) -> Image:
+    """A copy, in which a value too large for float32 is infinite."""
+    out = spare(*plane.shape)
     with np.errstate(over="ignore"):
-        return plane.astype(np.float32, copy=copy)
+        np.copyto(out, plane)
+    return out
 
 
-def looks(plane: Pixels) -> tuple[float, float, float]:
-    """A frame's brightness, the texture that nearby rows share and noise lacks, and its standard deviation."""
+class Looks(NamedTuple):
+    brightness: float
+    texture: float  # the strength of the detail that nearby rows share, which noise lacks
+    spread: float
+
+
+def looks(plane: Pixels) -> Looks:
     step = max(len(plane) // 24, 3)
-    lines = as_float(np.array([plane[:-2:step], plane[2::step]])).astype(float)
-    known = np.isfinite(lines)
+    lines = np.array([plane[:-2:step], plane[2::step]], float)
+    known = np.abs(lines) < LARGEST
     if not known.all():
         lines[~known] = lines[known].mean() if known.any() else 0
     upper, lower = lines[..., 3:] - lines[..., :-3]
-    return float(lines.mean()), float(np.sqrt(max(np.mean(upper * lower), 0))), float(lines.std())
+    return Looks(float(lines.mean()), float(np.sqrt(max(np.mean(upper * lower), 0))), float(lines.std()))
 
 
 def survey(frames: Sequence[Pixels], channel: int, desinusoid: Matrix | None) -> Raster:
@@ -77,43 +92,50 @@ def survey(frames: Sequence[Pixels], channel: int, desinusoid: Matrix | None) ->
     lag = 0 if lags is None else np.interp(places, places[columns], lags)
     sources = [places - lag / 2, places + lag / 2]
     outside = np.any([(source < columns.start - 0.5) | (source > columns.stop - 0.5) for source in sources], axis=0)
-    matrices = [np.zeros((width, width)) for _ in sources]
-    for matrix, source in zip(matrices, sources, strict=True):
-        matrix[:, columns] = resampling(source - columns.start, columns.stop - columns.start)
-    squeezed = [sparse.csr_matrix(matrix) for matrix in matrices]
+    crop = sparse.eye(width, format="csr")[columns]
+    matrices = [resampling(source - columns.start, crop.shape[0]) @ crop for source in sources]
     if desinusoid is not None:
-        squeezed = [sparse.csr_matrix(desinusoid) @ matrix for matrix in squeezed]
+        is_dense = np.count_nonzero(desinusoid) > desinusoid.size / 8
+        matrices = [(desinusoid if is_dense else sparse.csr_matrix(desinusoid)) @ matrix for matrix in matrices]
         outside = np.abs(desinusoid) @ outside >= 0.05 * np.abs(desinusoid).sum(axis=1)
     kept = np.flatnonzero(~outside)
     columns = slice(int(kept[0]), int(kept[-1]) + 1) if len(kept) else slice(0, 0)
-    even, odd = (matrix[columns].astype(np.float32) for matrix in squeezed)
+    even, odd = (matrix[columns].astype(np.float32) for matrix in matrices)
     return Raster(rows, columns, len(outside), (even, odd), levels)
 
 
+def with_mask(raster: Raster, planes: Sequence[Pixels]) -> Raster:
+    """Leave out the surround of a round field: what reaches a corner, and has its value in all these frames."""
+    hidden = np.zeros(planes[0].shape, bool)
+    for corner in ((0, 0), (0, -1), (-1, 0), (-1, -1)) if len(planes) >= 5 else ():
+        value = planes[0][corner]
+        if not hidden[corner] and all(plane[corner] == value for plane in planes):
+            parts = ndimage.label(np.all([plane == value for plane in planes], axis=0))[0]
+            hidden |= parts == parts[corner]
+    return replace(raster, hidden=hidden) if 16 < hidden.sum() < 0.6 * hidden.size else raster
+
+
 def _inside(planes: Image) -> slice:
-    """The columns between the borders. A border never changes, or ends in a straight step that stands still."""
-    width = planes.shape[2]
-    lines = planes[:, np.unique(np.linspace(0, planes.shape[1] - 1, 64).astype(int))].astype(float)
-    change = np.ptp(lines, axis=0).mean(axis=0)
-    steps = lines[..., 2:] - lines[..., :-2]
-    noise = np.median(np.abs(steps[0]))
-    # In a rig that scans both ways, the border may be dark in every other row only.
-    height = np.abs(np.quantile(steps.mean(axis=0), [0.3, 0.7], axis=0).sum(axis=0)) / 2
-    profile, edges = lines.mean(axis=(0, 1)), []
-    for order in (slice(None), slice(None, None, -1)):
-        edge = int(np.argmax(change[order] > 0))
-        for at in np.flatnonzero(height[order][: width // 4] > max(1.5 * noise, 6 * np.median(height))):
-            beyond, within = (
-                np.median(profile[order][max(at - 7, 0) : at + 1]),
-                np.median(profile[order][at + 2 : at + 10]),
-            )
-            if abs(beyond - within) > height[order][at] / 2:  # a step, not a line
-                edge = max(edge, int(at) + 2)
-        edges.append(edge)
-    return slice(edges[0], width - edges[1]) if width - sum(edges) >= width // 4 else slice(0, width)
+    """The columns between the borders. In a rig that scans both ways, odd and even rows have their own."""
+    width, step = planes.shape[2], 2 * (planes.shape[1] // 96 + 1)
+    left, right = (max(_border(planes[:, parity::step, ::way]) for parity in (0, 1)) for way in (1, -1))
+    return slice(left, width - right) if width - left - right >= width // 4 else slice(0, width)
 
 
-def _lags(planes: Image) -> NDArray[np.float64] | None:
+def _border(lines: Image) -> int:
+    """The width of the left border, which never changes, or ends in a sharp, straight step that stands still."""
+    width = int(np.argmax(np.ptp(lines, axis=0).any(axis=0)))
+    quarter = lines[..., : lines.shape[2] // 4 + 2].astype(float)
+    steps, profile = quarter[..., 2:] - quarter[..., :-2], np.median(quarter.mean(axis=0), axis=0)
+    heights = np.abs(np.median(steps.mean(axis=0), axis=0))
+    for at in np.flatnonzero(heights > max(np.median(np.abs(steps[0, :, -16:])), 8 * np.median(heights))):
+        within = np.median(lines[..., at + 2 : at + 10].mean(axis=0))
+        if 0.6 < heights[at] / (abs(np.median(profile[max(at - 7, 0) : at + 1]) - within) + 1e-300) < 2:
+            width = max(width, int(at) + 2)
+    return width
+
+
+def _lags(planes: Image) -> Numbers | None:
     """For each column, how far odd rows show the retina to the right of where even rows do. None if they agree.
 
     An error in the scanner's phase gives a lag that changes along the row once the rig has desinusoided it.
@@ -154,6 +176,7 @@ def _sharpened(lines: Image) -> Image:
 
 
 def _levels(frames: Sequence[Pixels], rows: slice, columns: slice) -> Image | None:
+    """For each channel and column, half of what even rows are brighter by. None if that is within its error."""
     levels = np.zeros((len(frames[0]), frames[0].shape[2]), np.float32)
     for channel, level in enumerate(levels):
         plane = np.mean([filled(as_float(frame[channel, rows, columns])) for frame in frames], axis=0)

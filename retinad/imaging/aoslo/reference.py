@@ -6,6 +6,7 @@ every part of the reference was seen twice, and a frame torn by a microsaccade l
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from retinad.imaging.aoslo.canvas import Canvas, Patch, lay
 from retinad.imaging.aoslo.detail import Detail, Passband, correlate, peak, spectrum
 from retinad.imaging.aoslo.raster import Raster
 from retinad.imaging.aoslo.refine import pursue
-from retinad.imaging.aoslo.search import STRIP, View, search
+from retinad.imaging.aoslo.search import PIECES, STRIP, View, search
 from retinad.imaging.aoslo.track import Mask, Track, at_rest, through, widen
 
 Mapper = Callable[..., Iterator[Any]]  # `map`, perhaps over threads
@@ -23,10 +24,15 @@ _CANDIDATES = 3
 _FAILED_LOANS = 2  # in one batch
 
 
-def locate(detail: Detail, view: View, hint: Track, **how: int) -> Track | None:
-    rough = search(detail, view, hint, **how)
-    found = rough and pursue(detail, view, rough)
+def _locate(view: View, detail: Detail, hint: Track, pieces: int = PIECES) -> Track | None:
+    rough = search(detail, view, hint, pieces)
+    found = pursue(detail, view, rough) if rough else None
     return found[0] if found else None
+
+
+def _locate_on_loan(view: View, detail: Detail, hint: Track | None) -> Track | None:
+    """In one piece only, so that a tear in the lent rows is not copied."""
+    return _locate(view, detail, hint, pieces=1) if hint else None
 
 
 class Reference:
@@ -35,16 +41,18 @@ class Reference:
         self.canvas, self._picture = Canvas(), Canvas()
         self._unshown: list[tuple[Pixels, Track]] = []
         self.tracks: dict[int, Track] = {}  # by the frame's position in the video
-        self.latest = at_rest(raster.shape[0])
+        self._unit = 0.0  # the first frame's strength
+        self.first = self.latest = at_rest(raster.shape[0], raster.shape[1] // 8 * 8)
 
-    def view(self, loan: Patch | None = None) -> View:
+    def view(self, loan: Patch | None = None, gain: float = 1.0) -> View:
+        """The mean so far, with a loan wherever that is blank."""
         if loan:
             self.canvas.cover(loan)
         patch = self.canvas.mean()
         if loan:
             under = patch.pixels[loan.top - patch.top :, loan.left - patch.left :]
             under = under[: len(loan.pixels), : loan.pixels.shape[1]]
-            np.copyto(under, loan.pixels, where=np.isnan(under))
+            np.copyto(under, loan.pixels * np.float32(gain), where=np.isnan(under))
         return View(patch, self.passband)
 
     def add(self, first: int, frames: Sequence[Pixels]) -> bool:
@@ -55,13 +63,14 @@ class Reference:
         details = list(self._each(self.detail, frames))
         if self.tracks:
             view = self.view()
-            tracks = list(self._each(lambda detail: locate(detail, view, self.latest), details))
+            tracks = list(self._each(lambda detail: _locate(view, detail, self.latest), details))
         else:
             tracks = self._start(details)
         self._paint(details, tracks)
-        while any(tracks):
-            if not (self._extend(details, tracks) and self._retry(details, tracks)):
-                break
+        if any(tracks) and not self.tracks:
+            self._retry(details, tracks)
+        while any(tracks) and self._extend(details, tracks) and self._retry(details, tracks):
+            pass
         for position, track in enumerate(tracks, first):
             if track:
                 self.tracks[position] = self.latest = track
@@ -79,9 +88,11 @@ class Reference:
         return self._picture.mean().pixels
 
     def _paint(self, details: Sequence[Detail], tracks: Sequence[Track | None]) -> None:
-        found = [(detail.pixels, track) for detail, track in zip(details, tracks, strict=True) if track]
-        for patch in self._each(lambda pair: lay(*pair), found):
-            self.canvas.add(patch)
+        """Add the placed rows at their own strength, so that a dim part of the retina is dim in the reference too."""
+        found = [(detail, track) for detail, track in zip(details, tracks, strict=True) if track]
+        for (detail, _), patch in zip(found, self._each(lambda pair: lay(pair[0].pixels, pair[1]), found), strict=True):
+            self._unit = self._unit or detail.strength
+            self.canvas.add(patch, detail.strength / self._unit)
 
     def _start(self, details: Sequence[Detail]) -> list[Track | None]:
         """Try the frames that are most like two others: those are sharp, and the eye was calm in them."""
@@ -95,8 +106,8 @@ class Reference:
         best: list[Track | None] = [None] * len(details)
         for candidate in np.argsort(-merit, kind="stable")[:_CANDIDATES]:
             view = self.view(lay(details[candidate].pixels, self.latest))
-            others = [None if at == candidate else detail for at, detail in enumerate(details)]
-            tracks = list(self._each(lambda one, view=view: one and locate(one, view, self.latest, pieces=1), others))
+            hints = [None if at == candidate else self.latest for at in range(len(details))]
+            tracks = list(self._each(partial(_locate_on_loan, view), details, hints))
             best = max(best, tracks, key=lambda tracks: sum(track.placed.sum() for track in tracks if track))
             shares = [track.placed.sum() / max((~view.is_blank(track)).sum(), 1) for track in tracks if track]
             if 2 * len(shares) >= len(details) and np.median(shares) > 0.85:
@@ -117,11 +128,10 @@ class Reference:
             lenders.add(lender)
             lent = tracks[lender]
             assert lent
-            view = self.view(lay(details[lender].pixels, lent.only(widen(beyond.pop(lender), 6))))
-            again = [None if at not in beyond else track for at, track in enumerate(tracks)]
-            again = list(
-                self._each(lambda one, old, view=view: old and locate(one, view, old, pieces=1), details, again)
-            )
+            loan = lay(details[lender].pixels, lent.only(widen(beyond.pop(lender), 6)))
+            view = self.view(loan, details[lender].strength / self._unit)
+            asked = [track if at in beyond else None for at, track in enumerate(tracks)]
+            again = list(self._each(partial(_locate_on_loan, view), details, asked))
             gained = [_gained(old, new) for old, new in zip(tracks, again, strict=True)]
             self._paint(details, gained)
             failures += sum(track.placed.sum() for track in gained if track) < STRIP
@@ -136,7 +146,7 @@ class Reference:
         if not lost:
             return False
         view, hint = self.view(), next(track for track in reversed(tracks) if track)
-        found = list(self._each(lambda at: locate(details[at], view, hint), lost))
+        found = list(self._each(lambda at: _locate(view, details[at], hint), lost))
         self._paint([details[at] for at in lost], found)
         for at, track in zip(lost, found, strict=True):
             tracks[at] = track
@@ -153,5 +163,5 @@ def _gained(old: Track | None, new: Track | None) -> Track | None:
 
 def _joined(old: Track, new: Track) -> Track:
     placed = old.placed | new.placed
-    x, y = np.where(new.placed, [new.x, new.y], [old.x, old.y])[:, placed]
-    return replace(through(np.flatnonzero(placed), x, y, old.tilt, placed), stretch=old.stretch)
+    places = np.where(new.placed, [new.x, new.y], [old.x, old.y])
+    return replace(through(places, placed, old.tilt, placed), stretch=old.stretch)

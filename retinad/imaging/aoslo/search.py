@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from retinad.arrays import Image
 from retinad.imaging.aoslo.canvas import Patch
 from retinad.imaging.aoslo.detail import SURE, Detail, Passband, binned, correlate, peak, spectrum
-from retinad.imaging.aoslo.track import Track, through, widen
+from retinad.imaging.aoslo.track import Mask, Numbers, Track, through, widen
 from retinad.kernels.compiler import kernel
-from retinad.kernels.vectors import fma, load, total, zeros
+from retinad.kernels.vectors import Integer, fma, load, total, zeros
 
 STRIP = 16  # rows, unless noise calls for more
 _REACH = 3  # binned pixels, around the neighbouring strip's shift
 _STRIP_SURE = 4.0  # standard deviations, among the few shifts within that reach
 _WEAKEST = 0.5  # of the neighbours' correlation. The next cone along gives less
-_PIECES = 3  # into which microsaccades may break a frame
+PIECES = 3  # into which microsaccades may break a frame
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class View:
             self._tiles[top, left] = spectrum(self.coarse[top : top + shape[0], left : left + shape[1]], shape)
         return self._tiles[top, left]
 
-    def is_blank(self, track: Track) -> NDArray[np.bool_]:
+    def is_blank(self, track: Track) -> Mask:
         """For each row, whether the reference shows nothing at its middle."""
         pixels = self.patch.pixels
         y, x = np.rint(track.y - self.patch.top).astype(int), np.rint(track.x - self.patch.left).astype(int)
@@ -49,7 +49,7 @@ class View:
         return np.asarray(~inside | np.isnan(pixels[y * inside, x * inside]))
 
 
-def search(detail: Detail, view: View, hint: Track, pieces: int = _PIECES) -> Track | None:
+def search(detail: Detail, view: View, hint: Track, pieces: int = PIECES) -> Track | None:
     """`hint` is the track of a frame near in time. It says where to look first, and how far the eye is turned."""
     (rows, columns), binning, tilt = detail.pixels.shape, detail.binning, hint.tilt
     middle = np.array([columns - 1, rows - 1]) / 2
@@ -62,8 +62,8 @@ def search(detail: Detail, view: View, hint: Track, pieces: int = _PIECES) -> Tr
     score, down, right = _find(coarse, view, expected)
     if score < SURE:
         return None
-    count = int(np.clip((score / 7) ** 2, 1, max(rows // STRIP, 1)))
-    edges = np.linspace(0, len(coarse), count + 1).astype(np.int64)
+    count = max(min(int((score / 7) ** 2), rows // STRIP), 1)
+    edges = np.arange(count + 1, dtype=np.int64) * len(coarse) // count
     shifts, chance = np.full((count, 2), np.nan), max(view.passband.grain / binning**2, 1.0)
     for piece in range(pieces):
         _follow(coarse, view.coarse, edges, down, right, chance, shifts)
@@ -78,13 +78,14 @@ def search(detail: Detail, view: View, hint: Track, pieces: int = _PIECES) -> Tr
     found = np.isfinite(shifts[:, 0])
     if not found.any():
         return None
-    centres = (edges[1:] + edges[:-1] - 1)[found] / 2 * binning
-    x, y = (shifts[found] * binning + corner).T
-    placed = widen(np.repeat(found, np.diff(edges) * binning)[:rows], STRIP)
-    return through(centres, x + middle[0] - tilt * (centres - middle[1]), y + centres, tilt, placed)
+    centres = ((edges[1:] + edges[:-1] - 1) * binning // 2)[found]
+    places, known = np.zeros((2, rows)), np.zeros(rows, bool)
+    straight = [middle[0] - tilt * (centres - middle[1]), centres]
+    places[:, centres], known[centres] = (shifts[found] * binning + corner).T + straight, True
+    return through(places, known, tilt, widen(known, STRIP + rows // count // 2 + 1))
 
 
-def _find(coarse: Image, view: View, expected: NDArray[np.float64], widely: bool = True) -> tuple[float, int, int]:
+def _find(coarse: Image, view: View, expected: Numbers, widely: bool = True) -> tuple[float, int, int]:
     """The score and the place of the frame's corner: near where it is expected, or else on the best of all tiles."""
     transform = spectrum(coarse, coarse.shape)
     room = [max(held - size, 0) for held, size in zip(view.coarse.shape, coarse.shape, strict=True)]
@@ -122,7 +123,7 @@ def _follow(
     down: int,
     right: int,
     grain: float,
-    shifts: NDArray[np.float64],
+    shifts: Numbers,
 ) -> None:
     """Fill in the shifts of strips, upwards and downwards from the one that fits the frame's shift best."""
     scores = np.empty((2 * _REACH + 1, 2 * _REACH + 1), np.float32)
@@ -161,10 +162,10 @@ def _vertex(before: float, top: float, after: float) -> float:
 
 @kernel
 def _correlate_strip(
-    frame: Image, reference: Image, start: int, stop: int, down: int, right: int, reach: int, scores: Image
+    frame: Image, reference: Image, start: int, stop: int, down: int, right: int, reach: Integer, scores: Image
 ) -> int:
     """Correlations within `reach` rows and _REACH columns of a shift. Returns the number of pixels that overlap."""
-    start, stop = max(start, reach - down), min(stop, len(reference) - reach - down)
+    start, stop = max(start, int(reach) - down), min(stop, len(reference) - int(reach) - down)
     left, end = max(0, _REACH - right), min(frame.shape[1], reference.shape[1] - _REACH - right) - 7
     own, other, pixels = zeros(8), zeros(8), 0
     for row in range(start, stop):

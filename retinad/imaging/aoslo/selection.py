@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from retinad.arrays import Image
 from retinad.imaging.aoslo.search import STRIP, View
-from retinad.imaging.aoslo.track import Mask, Track, runs, widen
+from retinad.imaging.aoslo.track import Mask, Numbers, Track, runs, widen
 
 Table = dict[str, NDArray[Any]]
 
 POOREST = 0.5  # of a good frame's contrast
 _DRIFT = 0.05  # pixels a row; the eye is calm below it
-_OVERHANG = 24  # rows past the reference's edge, for which the eye is taken to go on as it was
+_OVERHANG = 12  # rows past the reference's edge, for which the eye is taken to go on as it was
 
 
-def select(tracks: dict[int, Track], row_matches: NDArray[np.float64], view: View, count: int) -> Image:
+def select(tracks: dict[int, Track], row_matches: Numbers, view: View, count: int) -> Image:
     """Drop poor frames from `tracks`, and settle the rows of the others. Returns the quality of all `count` frames."""
     quality = np.zeros(count, np.float32)
     if not tracks:
@@ -27,16 +27,18 @@ def select(tracks: dict[int, Track], row_matches: NDArray[np.float64], view: Vie
     for position in [position for position in tracks if quality[position] < POOREST]:
         del tracks[position]
 
-    flyback = _flyback(row_matches) | _flyback(row_matches[::-1])[::-1]
-    featureless = _featureless(list(tracks.values()))
-    for position, track in list(tracks.items()):
-        blank, rows = view.is_blank(track), track.placed.copy()
+    votes = sum(np.where(track.placed, 1.5, widen(view.is_blank(track), 4) - 1) for track in tracks.values())
+    flyback = _flyback(row_matches, np.less(votes, 0)) | _flyback(row_matches[::-1], np.less(votes, 0)[::-1])[::-1]
+    featureless, top = _featureless(list(tracks.values()))
+    for position in list(tracks):
+        track = tracks[position]
+        rows = track.placed.copy()
         for start, stop in runs(~track.placed):
             if not _is_calm(track, start, stop):
                 continue
             if start > 0 and stop < len(rows):
-                rows[start:stop] = featureless(track.y[start:stop]).mean() > 0.5
-            elif widen(blank, 4)[start if start else stop - 1]:
+                rows[start:stop] = featureless[(track.y[start:stop] - top).astype(int)].mean() > 0.5
+            elif widen(view.is_blank(track), 4)[start if start else stop - 1]:
                 rows[start:stop] = widen(track.placed, _OVERHANG)[start:stop]
         if (rows & ~flyback).any():
             tracks[position] = track.only(rows & ~flyback)
@@ -45,11 +47,12 @@ def select(tracks: dict[int, Track], row_matches: NDArray[np.float64], view: Vie
     return quality
 
 
-def _flyback(row_matches: NDArray[np.float64]) -> Mask:
-    """The first rows, if they match in no frame though later ones do: the slow mirror was still turning."""
+def _flyback(row_matches: Numbers, seldom: Mask) -> Mask:
+    """The first rows, if they match seldom or far worse than the next: the slow mirror was still turning."""
     poor = row_matches < 0.5 * np.quantile(np.nan_to_num(row_matches[: 4 * STRIP]), 0.75)
-    leading = np.logical_and.accumulate(widen(poor, 1) | np.isnan(row_matches))
-    return np.asarray(leading & (leading & poor).any())
+    poor = seldom | (poor & (np.arange(len(poor)) < STRIP // 2))  # so few rows hide among their neighbours
+    evidence = np.cumsum(np.where(poor, 1, np.isnan(row_matches) * 0.5 - 0.5)[: len(poor) // 4])
+    return np.arange(len(poor)) <= (evidence.argmax() + 1 if evidence.max() > 0 else -1)
 
 
 def _is_calm(track: Track, start: int, stop: int) -> bool:
@@ -60,21 +63,15 @@ def _is_calm(track: Track, start: int, stop: int) -> bool:
     return bool(moved < (_DRIFT + abs(track.tilt)) * rows)
 
 
-def _featureless(tracks: Sequence[Track]) -> Any:
-    """A test for heights on the retina that few frames match, such as a lesion as wide as the frame."""
+def _featureless(tracks: Sequence[Track]) -> tuple[Mask, int]:
+    """The rows of the retina that most frames cannot match, such as a lesion as wide as they are, and the first's y."""
     top = min(int(track.y.min()) for track in tracks) - 1
     size = max(int(track.y.max()) for track in tracks) + 2 - top
-    balance = sum(np.bincount((track.y - top).astype(int), np.where(track.placed, 1, -1), size) for track in tracks)
-
-    def test(heights: Image) -> Mask:
-        return np.asarray(np.take(balance, (heights - top).astype(int)) < 0)
-
-    return test
+    votes = sum(np.bincount((track.y - top).astype(int), np.where(track.placed, 1, -1), size) for track in tracks)
+    return np.asarray(np.less(votes, 0)), top
 
 
-def frame_table(
-    indices: Sequence[int], tracks: dict[int, Track], quality: Image, looks: NDArray[np.float64], rows: int
-) -> Table:
+def frame_table(indices: Sequence[int], tracks: dict[int, Track], quality: Image, looks: Numbers, rows: int) -> Table:
     """`looks` holds each frame's brightness and texture, which tell why one that matched nothing did not."""
     used, correlation, torsion = np.zeros(len(indices), np.float32), *np.full((2, len(indices)), np.nan, np.float32)
     for position, track in tracks.items():
@@ -100,10 +97,13 @@ def motion_table(
     tracks: dict[int, Track],
     first_row: int,
     corner: tuple[int, int],
-    rows: int,
+    times: Numbers,
     interval_s: float | None,
 ) -> Table:
-    """A line for each row used. It empties `tracks` as it goes, since a long video has millions of them."""
+    """A line for each row used. It empties `tracks` as it goes, since a long video has millions of them.
+
+    `times` holds when each raw row is scanned, as a share of the interval.
+    """
     kinds: dict[str, Any] = {"frame": np.int32 if indices[-1] < 2**31 else np.int64, "row": np.int32}
     kinds |= {"x": np.float32, "y": np.float32} | ({"time_s": np.float64} if interval_s else {})
     lines, done = sum(int(track.placed.sum()) for track in tracks.values()), 0
@@ -112,7 +112,7 @@ def motion_table(
         track, index = tracks.pop(position), indices[position]
         row = np.flatnonzero(track.placed)
         values = {"frame": index, "row": row + first_row, "x": track.x[row] - corner[0], "y": track.y[row] - corner[1]}
-        values["time_s"] = (index + (row + first_row) / rows) * (interval_s or 0)
+        values["time_s"] = (index + times[row + first_row]) * (interval_s or 0)
         for name, column in table.items():
             column[done : done + len(row)] = values[name]
         done += len(row)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from retinad.arrays import Image
+from retinad.kernels.compiler import kernel
 
 Mask = NDArray[np.bool_]
+Numbers = NDArray[np.float64]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,22 +35,39 @@ class Track:
 
     def gaze(self) -> tuple[float, float]:
         """Where the middle of the frame lies."""
-        rows = np.flatnonzero(self.placed)
+        rows = self.placed.nonzero()[0]
         row = rows[len(rows) // 2]
         down = (len(self.x) - 1) / 2 - row
         return float(self.x[row] - self.tilt * down), float(self.y[row] + down)
 
 
-def through(rows: NDArray[Any], x: NDArray[Any], y: NDArray[Any], tilt: float, placed: Mask) -> Track:
-    """The track that passes through some rows' places. The eye moves evenly between them, and rests beyond them."""
-    every = np.arange(len(placed))
-    x = np.interp(every, rows, x + tilt * rows) - tilt * every
-    y = np.interp(every, rows, y - rows) + every
-    return Track(x.astype(np.float32), y.astype(np.float32), tilt, placed)
+def through(places: NDArray[Any], known: Mask, tilt: float, placed: Mask) -> Track:
+    """The track that passes through the x and y of the known rows, of which there is at least one."""
+    x, y = places = places.astype(np.float32)
+    _bridge(places, known, tilt)
+    return Track(x, y, tilt, placed)
 
 
-def at_rest(rows: int) -> Track:
-    return through(np.zeros(1), np.zeros(1), np.zeros(1), 0.0, np.ones(rows, bool))
+@kernel
+def _bridge(places: Image, known: Mask, tilt: float) -> None:
+    """The eye moves evenly between known rows, and rests beyond them."""
+    rows, before = len(known), -1
+    for after in range(rows + 1):
+        if after < rows and not known[after]:
+            continue
+        for axis in range(2):
+            anchor, slope = before if before >= 0 else after, -tilt if axis == 0 else 1.0
+            if before >= 0 and after < rows:
+                slope = (places[axis, after] - places[axis, before]) / (after - before)
+            for row in range(before + 1, after):
+                places[axis, row] = places[axis, anchor] + slope * (row - anchor)
+        before = after
+
+
+def at_rest(rows: int, columns: int) -> Track:
+    """The track that leaves each pixel where it is."""
+    x = np.full(rows, (columns - 1) / 2, np.float32)
+    return Track(x, np.arange(rows, dtype=np.float32), 0.0, np.ones(rows, bool))
 
 
 def onwards(track: Track, reach: int) -> Track:
@@ -75,10 +93,15 @@ def runs(mask: Mask) -> list[tuple[int, int]]:
     return list(zip(edges[::2], edges[1::2], strict=True))
 
 
-def window_sums(values: NDArray[Any], reach: int) -> NDArray[Any]:
-    """The sum of each value and `reach` on either side, along the last axis."""
-    return np.asarray(ndimage.uniform_filter1d(values, 2 * reach + 1, mode="constant") * (2 * reach + 1))
-
-
+@kernel
 def widen(mask: Mask, reach: int) -> Mask:
-    return np.asarray(ndimage.maximum_filter1d(mask, 2 * reach + 1, mode="constant"))
+    """True within `reach` of a True."""
+    wide, done = np.empty(len(mask), np.bool_), 0
+    for row in range(len(mask)):
+        wide[row] = False
+    for row in range(len(mask)):
+        if mask[row]:
+            for near in range(max(row - reach, done), min(row + reach + 1, len(mask))):
+                wide[near] = True
+            done = row + reach + 1
+    return wide
