@@ -195,6 +195,14 @@ def test_the_surround_of_a_round_field_does_not_darken_the_average():
     assert likeness(average(video), truth) > 0.97
 
 
+def test_specks_of_nan_are_bridged_but_a_hole_stays_one():
+    video = shoot(6, eye=vars(STILL))[1].astype(np.float32)
+    video[:, 40, 40] = video[:, 90:120, 90:120] = np.nan
+    result = average(video)
+    assert result.counts[35:45, 35:45].min() == 6
+    assert np.isnan(result.image[95:115, 95:115]).all()
+
+
 def test_all_channels_follow_one():
     truth, video = shoot(20, retinas())
     result = average(video, motion_channel=1)

@@ -38,8 +38,8 @@ class Raster:
     def straighten(self, frame: Pixels, channel: int) -> Image:
         """One channel of a (channels, rows, columns) frame."""
         if self.matrices is None and self.levels is None and self.hidden is None:
-            return as_float(frame[channel, self.rows, self.columns])
-        plane = as_float(frame[channel])
+            return _mended(frame[channel, self.rows, self.columns])
+        plane = _mended(frame[channel])
         if self.hidden is not None:
             plane[self.hidden] = np.nan
         if self.levels is not None:
@@ -49,8 +49,19 @@ class Raster:
             return as_float(plane[self.rows, self.columns])
         out = spare(len(plane), self.shape[1])
         for parity, matrix in enumerate(self.matrices):
-            out[parity::2] = cv2.transpose(matrix @ cv2.transpose(plane[parity::2]))
+            with np.errstate(invalid="ignore"):
+                out[parity::2] = cv2.transpose(matrix @ cv2.transpose(plane[parity::2]))
         return out[self.rows]
+
+
+def _mended(pixels: Pixels) -> Image:
+    """A copy in which specks of NaN take the mean around them. Interpolation would spread each over 36 pixels."""
+    plane = as_float(pixels)
+    if pixels.dtype.kind == "f" and not np.isfinite(plane).all():
+        holes = cv2.morphologyEx((~np.isfinite(plane)).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3), np.uint8))
+        plane = filled(plane)
+        plane[holes > 0] = np.nan
+    return plane
 
 
 def as_float(plane: Pixels) -> Image:
@@ -95,7 +106,7 @@ def survey(frames: Sequence[Pixels], channel: int, desinusoid: Matrix | None) ->
     crop = sparse.eye(width, format="csr")[columns]
     matrices = [resampling(source - columns.start, crop.shape[0]) @ crop for source in sources]
     if desinusoid is not None:
-        is_dense = np.count_nonzero(desinusoid) > desinusoid.size / 8
+        is_dense = np.count_nonzero(desinusoid) > 64 * len(desinusoid)
         matrices = [(desinusoid if is_dense else sparse.csr_matrix(desinusoid)) @ matrix for matrix in matrices]
         outside = np.abs(desinusoid) @ outside >= 0.05 * np.abs(desinusoid).sum(axis=1)
     kept = np.flatnonzero(~outside)
