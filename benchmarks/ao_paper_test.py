@@ -5,8 +5,8 @@
 MODEL is one of `ao-cnn`, or blind-deconv.
 
 The mosaics are 128x128 pixels, at eccentricities of 0.5 to 1.5 mm, and span [0, 1]. Each figure is the mean and
-the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones` with the
-cones that were drawn, both without a border of 4 pixels.
+the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones`, told the
+spacing, with the cones that were drawn, both without a border of 4 pixels.
 """
 
 import argparse
@@ -17,20 +17,20 @@ import numpy as np
 import retinad
 from retinad import quality
 from retinad.simulate.ao import paper_exposure
-from retinad.simulate.cones import healthy_mosaic
+from retinad.simulate.cones import Mosaic, healthy_mosaic
 from retinad.simulate.optics import PSF_RADIUS, Rig
 
 SIDE, BORDER, SEED = 128, 4, 2017
 
 
-def within_border(positions: np.ndarray) -> quality.Cones:
-    inside = ((positions >= BORDER - 0.5) & (positions < SIDE - BORDER - 0.5)).all(1)
-    return quality.Cones(positions[inside], (SIDE - 2 * BORDER, SIDE - 2 * BORDER))
+def count_within_border(positions: np.ndarray) -> int:
+    return int(((positions >= BORDER - 0.5) & (positions < SIDE - BORDER - 0.5)).all(1).sum())
 
 
-def measure(image: np.ndarray, ideal: np.ndarray, true_count: int) -> tuple[float, float, float]:
-    found = within_border(quality.find_cones(image).positions)
-    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), found.error_rate(true_count)
+def measure(image: np.ndarray, ideal: np.ndarray, scene: Mosaic) -> tuple[float, float, float]:
+    found = count_within_border(quality.find_cones(image, cutoff=4.5 / scene.spacing).positions)
+    drawn = count_within_border(scene.cones - PSF_RADIUS)
+    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), 100 * abs(found - drawn) / drawn
 
 
 def restored(frames: np.ndarray, name: str) -> np.ndarray:
@@ -45,11 +45,10 @@ def paper_test(models: Sequence[str], mosaics: int, psfs: int) -> dict[str, np.n
     rows: dict[str, list[tuple[float, float, float]]] = {name: [] for name in ("blurred", *models)}
     for eccentricity_mm in np.linspace(0.5, 1.5, mosaics):
         scene = healthy_mosaic(rng, (side, side), eccentricity_mm, rig)
-        true_count = within_border(scene.cones - PSF_RADIUS).count
         frames, ideals = zip(*(paper_exposure(rng, scene, rig) for _ in range(psfs)), strict=True)
         for name, results in rows.items():
             images = restored(np.stack(frames), name)
-            results += [measure(image, ideal, true_count) for image, ideal in zip(images, ideals, strict=True)]
+            results += [measure(image, ideal, scene) for image, ideal in zip(images, ideals, strict=True)]
     return {name: np.array(results) for name, results in rows.items()}
 
 

@@ -1,6 +1,8 @@
 """Score an adaptive-optics restorer on real cone mosaics with published cone marks.
 
-    python benchmarks/score_ao.py [PROCESSOR] [--model NAME] [--data DIR]
+    python benchmarks/score_ao.py [PROCESSOR] [--model NAME] [--seeds 5] [--data DIR]
+
+Each figure is the mean over seeds 0 to 4, which draw the blur and the noise.
 
 dice         cones found against the marks, after residual aberrations and noise were added
 count_error  |found - marked| / marked on those images, in percent
@@ -147,6 +149,11 @@ def mean_score(restore: Restorer, data: Path, seed: int = 0) -> dict[str, float]
     return dict(zip(("dice", "count_error", "clean_dice", "invented", "refilled", "raw_match"), figures, strict=True))
 
 
+def mean_over_seeds(restore: Restorer, data: Path, seeds: int = 5) -> dict[str, float]:
+    scores = [mean_score(restore, data, seed) for seed in range(seeds)]
+    return {name: round(float(np.mean([score[name] for score in scores])), 3) for name in scores[0]}
+
+
 def product(processor: str, **settings: str) -> Restorer:
     import retinad
 
@@ -157,9 +164,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("processor", nargs="?", default="ao-cnn")
     parser.add_argument("--model", help="a shipped name or an ONNX file")
+    parser.add_argument("--seeds", type=int, default=5, choices=range(1, 101), metavar="N", help="default: 5")
     parser.add_argument("--data", type=Path, default=os.environ.get("RETINAD_DATA"), help="default: $RETINAD_DATA")
     args = parser.parse_args()
     if not args.data or not (args.data / "ao-confocal").is_dir():
         parser.error("give the folder that holds ao-confocal/ with --data or RETINAD_DATA")
     settings = {"model": args.model} if args.model else {}
-    print(json.dumps(mean_score(product(args.processor, **settings), args.data)))
+    print(json.dumps(mean_over_seeds(product(args.processor, **settings), args.data, args.seeds)))

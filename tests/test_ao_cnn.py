@@ -37,7 +37,7 @@ def photograph(rng, cones, spacing, rms_waves, noise, side=200):
 def share_found(image, places, spacing):
     places = places - optics.PSF_RADIUS
     places = places[((places > 6) & (places < len(image) - 7)).all(1)]
-    found = quality.find_cones(image, min(4.5 / spacing, 1)).positions
+    found = quality.find_cones(image, cutoff=4.5 / spacing).positions
     return np.mean(KDTree(found).query(places)[0] < 0.3 * spacing)
 
 

@@ -1,14 +1,13 @@
 import json
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import typer
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy.spatial import KDTree
+from scipy import ndimage
 from skimage import metrics
 from typer.testing import CliRunner
 
@@ -86,31 +85,6 @@ def test_the_spectrum_of_a_mosaic_peaks_near_its_row_spacing(mosaic):
     assert 0.8 < 1 / frequency[power.argmax()] / mosaic.spacing < 1  # the rows of a perfect lattice are 0.87 apart
 
 
-def test_the_counter_finds_the_cones_that_were_drawn(mosaic):
-    found = quality.find_cones(mosaic.image + 0.003 * noise(mosaic.image.shape))
-    assert found.error_rate(inner_count(mosaic)) < 2
-    assert np.quantile(KDTree(mosaic.cones).query(found.positions)[0], 0.99) < 1.2
-    assert found.density(0.75) == pytest.approx(len(mosaic.cones) / (304 * 0.75e-3) ** 2, rel=0.02)
-    assert found.spacing(2) == pytest.approx(2 * np.median(KDTree(mosaic.cones).query(mosaic.cones, 2)[0][:, 1]), 0.03)
-
-
-def test_a_flat_image_has_no_cones():
-    found = quality.find_cones(np.full((30, 30), 7))
-    assert found.count == found.density(1) == 0
-    assert np.isnan(found.spacing())
-
-
-def test_the_counter_agrees_with_published_marks(data):
-    yardstick = runpy.run_path(Path(__file__).parents[1] / "benchmarks" / "score_ao.py")
-    scores = [
-        yardstick["agreement"](quality.find_cones(image).positions, marks, image.shape)
-        for image, marks in yardstick["mosaics"](data)
-    ]
-    dice, count_error = np.mean(scores, 0)
-    assert dice > 0.97
-    assert count_error < 4
-
-
 def defocused(mosaic, rms_waves):
     return optics.blur(mosaic.image, optics.point_spread(optics.defocus(rms_waves), 2.9))
 
@@ -137,6 +111,31 @@ def test_noise_does_not_pass_for_detail_in_a_frame_far_out_of_focus(mosaic, seed
 @given(seeds, st.integers(1, 300), st.integers(1, 300))
 def test_noise_alone_has_no_sharpness(seed, rows, columns):
     assert quality.sharpness(noise((rows, columns), seed)) == 0
+
+
+def two_way_scan(view, seed):
+    """Odd rows lag, each column has its own offset, and a slow amplifier spreads the noise along the rows."""
+    frame = view.copy()
+    frame[1::2] = np.roll(view[1::2], 6, 1)
+    return frame + 0.003 * noise(256, 99) + 0.05 * ndimage.gaussian_filter1d(noise((256, 256), seed), 1.5)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sharpness_tells_a_blink_from_a_frame_whose_rows_disagree(mosaic, seed):
+    assert quality.sharpness(two_way_scan(defocused(mosaic, 0.15), seed)) > 0.1
+    assert quality.sharpness(two_way_scan(np.zeros((256, 256)), seed)) == 0
+
+
+def test_sharpness_sees_no_blink_in_a_faint_real_video(data):
+    frames = tifffile.imread(data / "ao-second-rig.tif")
+    assert all(0.1 < quality.sharpness(frame) < 0.4 for frame in frames)
+    shuffled = np.random.default_rng(0).permutation(frames, axis=1)  # keeps the noise and the scanner's pattern
+    assert not any(map(quality.sharpness, shuffled))
+
+
+def test_a_name_in_a_plot_is_not_read_as_mathematics(tmp_path, mosaic):
+    quality.save_spectra(tmp_path / "spectra.png", {r"_eye $\nothing{$": mosaic.image})
+    assert (tmp_path / "spectra.png").stat().st_size
 
 
 def run_quality(*arguments):

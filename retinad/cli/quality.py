@@ -25,7 +25,7 @@ def quality(
     region: Annotated[list[str] | None, typer.Option(metavar=_BOX, help="Adds MSR; may be repeated.")] = None,
     background: Annotated[str | None, typer.Option(metavar=_BOX, help="Adds the regions' CNR against it.")] = None,
     cones: Annotated[bool, typer.Option("--cones", help="Adds the cones' count, spacing and density.")] = False,
-    cutoff: Annotated[float, typer.Option(help="Of the cone counter: about 4.5 over the spacing in pixels.")] = 0.6,
+    cutoff: Annotated[float | None, typer.Option(help="4.5 over the cone spacing in pixels. [default: found]")] = None,
     true_count: Annotated[int | None, typer.Option(min=1, help="Adds the cone count's error rate.")] = None,
     pixel_um: Annotated[float | None, typer.Option(help="The pixel size. [default: the file's]")] = None,
     overlay: Annotated[Path | None, typer.Option(metavar="PNG", help="Save a picture of the cones found.")] = None,

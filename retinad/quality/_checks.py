@@ -8,13 +8,13 @@ from retinad.errors import InputError
 Plane = NDArray[np.float64]
 
 
-def as_plane(image: ArrayLike, name: str = "image", smallest: int = 1) -> Plane:
+def as_plane(image: ArrayLike, name: str = "image", smallest: int = 1, finite: bool = True) -> Plane:
     pixels = np.asarray(image)
     if pixels.ndim != 2 or pixels.dtype.kind not in "buif":
         raise InputError(f"the {name} must be a 2-D array of real numbers, not {pixels.dtype} of shape {pixels.shape}")
     if min(pixels.shape) < smallest:
         raise InputError(f"the {name} has shape {pixels.shape}, and this measure needs {smallest} pixels a side")
-    if not np.isfinite(pixels).all():
+    if finite and not np.isfinite(pixels).all():
         raise InputError(f"the {name} holds NaN or infinity")
     return np.ascontiguousarray(pixels, np.float64)
 

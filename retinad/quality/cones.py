@@ -1,42 +1,80 @@
-"""Find and count cones, after Li and Roorda, JOSA A 24(5), 2007."""
+"""The cones of an image, and the statistics of their mosaic."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
+from retinad.arrays import Image
 from retinad.errors import InputError, UsageError
-from retinad.quality._checks import Plane, as_plane
+from retinad.quality._maps import TINY, Mask, Points, blur, cells_of
+from retinad.quality.voronoi import measure_cells, nearest_distances
+from retinad.quality.zones import Zone
 
-_FILTER_RADIUS = 7
-_NEIGHBOURS = np.ones((3, 3), np.uint8)
-_CROSS = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], np.uint8)
+PixelSize = float | tuple[float, float]  # micrometres; a pair is a pixel's height and width
+Table = dict[str, NDArray[Any]]  # columns by name
 
 
-@dataclass(frozen=True)
+def pixel_size_um(pixels_per_degree: float, axial_length_mm: float = 24.0) -> float:
+    """A pixel's size on the retina, in micrometres.
+
+    A degree is 291 µm in an eye 24 mm long, and scales with the length, as in Cooper's Metricks
+    (github.com/Eurybiadan/Metricks, Coordinate_Mosaic_Metrics.m).
+    """
+    if not (0 < pixels_per_degree < np.inf and 0 < axial_length_mm < np.inf):
+        raise UsageError(
+            f"pixels a degree and axial length must be positive, not {pixels_per_degree} and {axial_length_mm}"
+        )
+    return 291 * axial_length_mm / 24 / pixels_per_degree
+
+
+def pixel_sides(pixel_um: PixelSize | None) -> NDArray[np.float64]:
+    """A pixel's height and width in micrometres, or 1 and 1 without a scale."""
+    sides = np.asarray(1 if pixel_um is None else pixel_um, np.float64)
+    if sides.shape not in ((), (2,)) or not (np.isfinite(sides) & (sides > 0)).all():
+        raise UsageError(f"the pixel size must be a positive number, or a height and a width, not {pixel_um}")
+    return sides * np.ones(2)
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return float(top / bottom) if bottom else np.nan
+
+
+def _mean(values: NDArray[Any]) -> float:
+    return _ratio(values.sum(), len(values))
+
+
+def _regularity(values: NDArray[Any]) -> float:
+    return _ratio(values.mean(), values.std(ddof=1)) if len(values) > 1 else np.nan
+
+
+@dataclass(frozen=True, eq=False)
 class Cones:
-    """The cones found in an image."""
+    """The cones found in an image. docs/cones.md defines each figure."""
 
-    positions: NDArray[np.float64]  # (count, 2), as row and column from 0
-    shape: tuple[int, ...]  # of the image
+    positions: Points  # (count, 2), as row and column; the first pixel's centre is (0, 0)
+    zones: NDArray[np.uint8]  # the `Zone` of each pixel
+    spectral_spacing: float = np.nan  # pixels between cones, from Yellott's ring
+    reason: str = ""  # why there are none
 
     @property
     def count(self) -> int:
         return len(self.positions)
 
-    def density(self, pixel_um: float | tuple[float, float]) -> float:
-        """Cones per square millimetre, without the image's outermost pixels. A pair is a pixel's height and width."""
-        return self.count / float(np.prod(np.subtract(self.shape, 2) * pixel_um / 1000))
+    @property
+    def area(self) -> Mask:
+        """The pixels in which cones were counted: the mosaic and its lesions."""
+        return np.asarray((self.zones == Zone.MOSAIC) | (self.zones == Zone.LESION))
 
-    def spacing(self, pixel_um: float | tuple[float, float] = 1.0) -> float:
+    def density(self, pixel_um: PixelSize) -> float:
+        """Cones per square millimetre of `area`: the unbound density. It is 0 if there is no area."""
+        return float(self.count / (self.area.sum() or 1) / np.prod(pixel_sides(pixel_um) / 1000))
+
+    def spacing(self, pixel_um: PixelSize = 1.0) -> float:
         """The median distance to the nearest cone, in micrometres or by default in pixels. NaN below 2 cones."""
-        from scipy.spatial import KDTree  # slow to load, and the daemon imports this package for its gauge
-
-        if self.count < 2:
-            return float("nan")
-        places = self.positions * pixel_um
-        return float(np.median(KDTree(places).query(places, 2)[0][:, 1]))
+        return float(np.median(nearest_distances(self.positions * pixel_sides(pixel_um)))) if self.count else np.nan
 
     def error_rate(self, true_count: int) -> float:
         """|found - true| / true in percent: equation 11 of Fei et al. (2017)."""
@@ -44,30 +82,55 @@ class Cones:
             raise InputError(f"the true number of cones must be at least 1, not {true_count}")
         return 100 * abs(self.count - true_count) / true_count
 
+    def density_map(self, pixel_um: PixelSize | None = None) -> Image:
+        """The density around each pixel of `area`, per square millimetre or square pixel, and NaN elsewhere.
 
-def _low_pass(plane: Plane, cutoff: float) -> Plane:
-    """A round finite-impulse-response filter: the ideal one, under a Hamming window."""
-    frequency = np.fft.fftfreq(256)
-    ideal = np.fft.ifft2(np.hypot(frequency[:, None], frequency) <= cutoff / 2).real
-    offsets = np.arange(-_FILTER_RADIUS, _FILTER_RADIUS + 1)
-    radius = np.hypot(offsets[:, None], offsets) / _FILTER_RADIUS
-    kernel = ideal[np.ix_(offsets, offsets)] * (0.54 + 0.46 * np.cos(np.pi * radius)) * (radius <= 1)
-    return np.asarray(cv2.filter2D(plane, -1, kernel / kernel.sum()))
+        The window is a Gaussian whose sigma is 3 times `spacing`, and holds about 100 cones.
+        """
+        area, marks = self.area, np.zeros(self.zones.shape, np.float32)
+        np.add.at(marks, cells_of(self.positions, area.shape, area.shape), 1)
+        sigma = 3 * self.spacing() if self.count > 1 else max(area.shape)
+        count, extent = (blur(values, sigma, cv2.BORDER_CONSTANT) for values in (marks, area))
+        pixel_area = 1 if pixel_um is None else np.prod(pixel_sides(pixel_um) / 1000)
+        return np.where(area, count / (extent + TINY) / pixel_area, np.nan).astype(np.float32)
 
+    def tables(self, pixel_um: PixelSize | None = None) -> dict[str, Table]:
+        """`cones`, with a line for each, and `mosaic`, with one line of statistics. What was not measured is NaN.
 
-def find_cones(image: ArrayLike, cutoff: float = 0.6, least_rise: float = 0.01) -> Cones:
-    """Low-pass the image, find its maxima, merge those that touch after a one-pixel dilation, take centroids.
-
-    `cutoff` is a share of the Nyquist frequency; about 4.5 over the cone spacing in pixels suits most images.
-    A maximum must stand `least_rise` of the image's range above its 5x5 surroundings, so that the ripples of a
-    flat lesion are not counted. The published method counts them, as 0 does.
-    """
-    if not (0 < cutoff <= 1 and 0 <= least_rise < 1):
-        raise UsageError(f"cutoff must be in (0, 1] and least_rise in [0, 1), not {cutoff} and {least_rise}")
-    plane = as_plane(image, smallest=3)
-    smooth = _low_pass(plane - plane.min(), cutoff)
-    rise = smooth - cv2.erode(smooth, _NEIGHBOURS, iterations=2)
-    maxima = (smooth == cv2.dilate(smooth, _NEIGHBOURS)) & (rise > max(least_rise, 1e-9) * np.ptp(smooth))
-    maxima[[0, -1]] = maxima[:, [0, -1]] = False  # a slope that runs off the image is no peak
-    centroids = cv2.connectedComponentsWithStats(cv2.dilate(maxima.view(np.uint8), _CROSS), connectivity=4)[3]
-    return Cones(np.array(centroids[1:, ::-1], np.float64), plane.shape)
+        A column's name ends in its unit: micrometres and square millimetres, or pixels without `pixel_um`.
+        """
+        pixel = pixel_sides(pixel_um)
+        unit, field, field_size = ("px", "px2", 1.0) if pixel_um is None else ("um", "mm2", 1e6)
+        bound, nearest, inter_cell, cell_area, sides = measure_cells(self.positions, self.area, pixel)
+        extent = {zone: np.count_nonzero(self.zones == zone) * pixel.prod() / field_size for zone in Zone}
+        area = extent[Zone.MOSAIC] + extent[Zone.LESION]
+        cones: Table = {
+            "x": self.positions[:, 1],
+            "y": self.positions[:, 0],
+            "bound": bound,
+            f"nearest_neighbour_{unit}": nearest,
+            f"inter_cell_{unit}": inter_cell,
+            f"voronoi_area_{unit}2": cell_area,
+            "sides": sides,
+        }
+        mosaic = {
+            "count": self.count,
+            "bound_count": int(bound.sum()),
+            f"unbound_density_per_{field}": _ratio(self.count, area),
+            f"bound_density_per_{field}": field_size / _mean(cell_area[bound]),
+            f"nearest_neighbour_{unit}": _mean(nearest[bound]),
+            f"inter_cell_{unit}": _mean(inter_cell[bound]),
+            f"spectral_spacing_{unit}": self.spectral_spacing * pixel.prod() ** 0.5,
+            f"voronoi_area_{unit}2": _mean(cell_area[bound]),
+            "six_sided_percent": 100 * _mean(sides[bound] == 6),
+            "nearest_neighbour_regularity": _regularity(nearest[bound]),
+            "inter_cell_regularity": _regularity(inter_cell[bound]),
+            "voronoi_area_regularity": _regularity(cell_area[bound]),
+            "sides_regularity": _regularity(sides[bound]),
+            f"area_{field}": area,
+            f"lesion_area_{field}": extent[Zone.LESION],
+            f"vessel_area_{field}": extent[Zone.VESSEL],
+            f"unresolved_area_{field}": extent[Zone.UNRESOLVED],
+            "reason": self.reason,
+        }
+        return {"cones": cones, "mosaic": {name: np.array([value]) for name, value in mosaic.items()}}

@@ -11,16 +11,24 @@ from retinad.quality._checks import Plane, as_plane
 Region = tuple[slice, slice] | NDArray[np.bool_]  # such as np.s_[10:40, 100:200], or a mask
 
 
-def _pixels(plane: Plane, region: Region) -> NDArray[Any]:
+def region_mask(shape: tuple[int, ...], region: Region) -> NDArray[np.bool_]:
+    """A region of an image of `shape`, as a mask."""
     if isinstance(region, tuple):
-        if any((span.stop or 0) > size for span, size in zip(region, plane.shape, strict=True)):
+        if any((span.stop or 0) > size for span, size in zip(region, shape, strict=True)):
             spans = ",".join(f"{span.start}:{span.stop}" for span in region)
-            raise InputError(f"the region {spans} reaches outside the image of shape {plane.shape}")
-    elif region.shape != plane.shape or region.dtype != bool:
-        raise InputError(f"a mask must be boolean and of the image's shape {plane.shape}")
-    if plane[region].size < 2:
+            raise InputError(f"the region {spans} reaches outside the image of shape {shape}")
+    elif region.shape != shape or region.dtype != bool:
+        raise InputError(f"a mask must be boolean and of the image's shape {shape}")
+    mask = np.zeros(shape, bool)
+    mask[region] = True
+    return mask
+
+
+def _pixels(plane: Plane, region: Region) -> NDArray[Any]:
+    pixels = plane[region_mask(plane.shape, region)]
+    if pixels.size < 2:
         raise InputError("a region must hold at least 2 pixels")
-    return plane[region]
+    return pixels
 
 
 def _ratio(signal: float, noise: float) -> float:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from retinad.quality._checks import Plane, as_plane
 
 _GAUGE_SIDE = 256
-_COARSEST, _FINE_FROM, _FINEST, _NOISE_FROM = 0.012, 0.07, 0.33, 0.38  # cycles a pixel
+_COARSEST, _FINE_FROM, _FINEST = 0.012, 0.07, 0.33  # cycles a pixel
+_NOISE_BANDS = ((0.38, 0.5), (0.22, 0.35))  # of vertical frequency
 
 
 class Spectrum(NamedTuple):
@@ -39,7 +40,7 @@ def sharpness(image: ArrayLike) -> float:
     """The share of the texture's power that lies in detail of 3 to 14 pixels, from 0 to 1. It falls with defocus.
 
     It is taken from the central 256x256 pixels. Gain and offset do not change it, and the noise's power is
-    subtracted first. Compare it between frames of one place and one rig; detail lost in the noise gives 0.
+    subtracted first. Compare it between frames of one place and one rig; a frame lost in its noise gives 0.
     """
     pixels = np.asarray(image)
     centre = tuple(slice(max(0, (size - _GAUGE_SIDE) // 2), (size + _GAUGE_SIDE) // 2) for size in pixels.shape)
@@ -47,11 +48,16 @@ def sharpness(image: ArrayLike) -> float:
     if min(plane.shape) < 16 or not np.ptp(plane):
         return 0.0
     power, down, across = _periodogram(plane)
-    # A scanner's noise is independent between rows, so the finest vertical frequencies give it for each column.
-    noise = np.broadcast_to(power[down[:, 0] > _NOISE_FROM].mean(0), power.shape)
+    # A scanner's noise is independent between rows, so fine vertical frequencies give it for each column. Where odd
+    # and even rows disagree, the finest also hold a mirror image of the texture, and a lower band is the quieter.
+    bands = _NOISE_BANDS[: 1 if len(plane) < 64 else 2]  # among few rows, one would be quiet by chance
+    floors = [power[(low < down[:, 0]) & (down[:, 0] <= high)].mean(0) for low, high in bands]
+    noise = np.broadcast_to(min(floors, key=np.sum), power.shape)
     frequency = np.sqrt(down**2 + across**2)
-    band = (frequency > _COARSEST) & (frequency < _FINEST)
+    # What is the same in every row is the scanner's own pattern, which a blink shows too.
+    band = (frequency > _COARSEST) & (frequency < _FINEST) & (down > 1.5 / len(plane))
     signal = power - noise
-    doubt = 10 * np.sqrt(np.square(noise[band]).sum())  # what noise alone leaves over, at about 3 standard errors
-    fine = signal[band & (frequency > _FINE_FROM)].sum()
-    return float(fine / max(signal[band].sum(), fine)) if fine > doubt else 0.0
+    doubt = 14 * np.sqrt(np.square(noise[band]).sum())  # what noise alone leaves over, at about 4 standard errors
+    fine, texture = signal[band & (frequency > _FINE_FROM)].sum(), signal[band].sum()
+    # Faint detail gives a fair share of a strong texture, though it would prove nothing alone.
+    return float(max(fine, 0) / max(texture, fine)) if fine > doubt or texture > 2 * doubt else 0.0
