@@ -179,27 +179,7 @@ def start_with_many_scans():
     return f"listening after {empty_s:.1f} s with one scan on disk, and {full_s:.1f} s with 5,000"
 
 
-def open_page():
-    from playwright.sync_api import sync_playwright
-
-    frames, rates = b_scans(50), {False: [], True: []}
-    flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with daemon_with() as daemon, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 1600, "height": 900})
-        send(daemon, cycled(frames, 8000))
-        for is_open in (False, True) * 3:
-            page.goto(f"http://127.0.0.1:{daemon.http_port}/" if is_open else "about:blank")
-            time.sleep(2)
-            before, started = daemon.metric("frames_restored_total"), time.perf_counter()
-            time.sleep(5)
-            rates[is_open].append((daemon.metric("frames_restored_total") - before) / (time.perf_counter() - started))
-        assert daemon.metric("backlog_frames")
-    closed, opened = np.mean(rates[False]), np.mean(rates[True])
-    return f"{closed:.1f} B-scans a second; {opened:.1f} with the page open, {1 - opened / closed:.1%} less"
-
-
 if __name__ == "__main__":
     trials = [recording, live_ao, live_ao_beside_a_backlog, fair_routes, backlog_memory, long_scan]
-    trials += [start_with_many_scans, open_page]
+    trials += [start_with_many_scans]
     run_chosen(trials, __doc__)

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -33,3 +34,27 @@ def make_daemon(tmp_path):
         if hasattr(daemon, "process"):
             daemon.stop()
             assert "Traceback" not in daemon.said()
+
+
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=20_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture
+def page(browser, request):
+    errors, options = [], {"viewport": {"width": 1500, "height": 850}} | getattr(request, "param", {})
+    with browser.new_context(**options) as context:
+        page = context.new_page()
+        page.on("pageerror", errors.append)
+        yield page
+    assert errors == []

@@ -17,7 +17,12 @@ def load(folder, text, encoding="utf-8"):
 def test_the_shipped_config_means_the_same_as_notepad_saves_it(tmp_path):
     config = load(tmp_path, SHIPPED)
     assert (config.output.path, config.sources[1].path) == (tmp_path / "scans", tmp_path / "incoming")
-    assert {name: route.steps[0].processor for name, route in config.routes.items()} == {"oct": "mwnnm", "ao": "ao-cnn"}
+    assert [step.processor for route in config.routes.values() for step in route.steps] == [
+        "mwnnm",
+        "ao-average",
+        "ao-cnn",
+        "cones",
+    ]
     assert load(tmp_path, SHIPPED.replace("\n", "\r\n"), "utf-8-sig") == config
 
 

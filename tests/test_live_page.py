@@ -9,34 +9,13 @@ from urllib.parse import urlencode
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support import Daemon, Sender, frames, steps
 
 from retinad.simulate.oct import oct_volume
 
 TOKEN = "a token+of/16=chars"
 ODD = "<img src=x onerror=alert(1)>"
-CHROMIUM_FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
-
-
-@pytest.fixture
-def page(browser, request):
-    errors, options = [], {"viewport": {"width": 1500, "height": 850}} | getattr(request, "param", {})
-    with browser.new_context(**options) as context:
-        page = context.new_page()
-        page.on("pageerror", errors.append)
-        yield page
-    assert errors == []
-
 
 OLD = frames(9, 1, (40, 60))
 VOLUME = np.stack(list(oct_volume(6, 64, 96)))

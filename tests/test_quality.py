@@ -154,13 +154,14 @@ def files(tmp_path, mosaic):
 def test_the_command_gives_every_figure_and_picture(files, mosaic):
     output = run_quality(
         *(files / "stack.npy", "--frame", 1, "--reference", files / "ideal.npy", "--json", "--pixel-um", 0.75),
-        *("--region", "0:20,0:30", "--background", "50:90,50:90", "--true-count", inner_count(mosaic)),
+        *("--true-count", inner_count(mosaic)),
         *("--overlay", files / "cones.png", "--spectrum", files / "spectrum.png"),
     )
     figures = json.loads(output)
     assert figures["psnr_db"] is None  # infinite, which JSON cannot say
     assert figures["ssim"] == figures["xcor"] == pytest.approx(1)
-    assert figures["cnr"] == quality.cnr(mosaic.image, np.s_[:20, :30], np.s_[50:90, 50:90])
+    in_regions = run_quality(files / "ideal.npy", "--json", "--region", "0:20,0:30", "--background", "50:90,50:90")
+    assert json.loads(in_regions)["cnr"] == quality.cnr(mosaic.image, np.s_[:20, :30], np.s_[50:90, 50:90])
     assert figures["cones_per_mm2"] == quality.find_cones(mosaic.image).density(0.75)
     assert figures["cone_error_percent"] < 2
     with Image.open(files / "cones.png") as overlay, Image.open(files / "spectrum.png") as plot:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from retinad.cli.cones import cones
 from retinad.cli.demo import demo
 from retinad.cli.doctor import doctor
 from retinad.cli.export import export
@@ -31,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, demo, send, restore, reprocess, ls, rm, verify, export, quality, train, doctor, keys):
+for command in (run, demo, send, restore, reprocess, cones, ls, rm, verify, export, quality, train, doctor, keys):
     app.command()(command)
 
 

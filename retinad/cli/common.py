@@ -21,7 +21,8 @@ Processors = Annotated[
     typer.Option(
         "--processor",
         "-p",
-        help="mwnnm or oct-cnn for OCT, ao-cnn for AO; oct-sparse, sparse-code, fundus-sr, blind-deconv or none;"
+        help="mwnnm or oct-cnn for OCT, ao-average, ao-cnn and cones for AO;"
+        " oct-sparse, sparse-code, fundus-sr, blind-deconv or none;"
         " or your own, as module:function. Repeat it for a chain.",
     ),
 ]
@@ -52,6 +53,10 @@ ReadAssignments = Annotated[
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Frames to restore at once. [default: the cores, up to 12; 6 with a GPU]")
 ]
+ImageName = Annotated[
+    str | None,
+    typer.Option("--image", help="Of a scan: raw, or a result such as mwnnm-2. [default: its result, or else raw]"),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")]
 ScanPaths = Annotated[
     list[Path] | None,
@@ -67,7 +72,12 @@ def pairs_from(assignments: list[str] | None) -> list[tuple[str, str]]:
 
 
 def settings_from(assignments: list[str] | None) -> dict[str, Any]:
-    """Read key=value pairs. A value is JSON, or a list such as 2,2 or (2, 2), or else text."""
+    """Read key=value pairs. A value is JSON, or a list such as 2,2 or (2, 2), or else text.
+
+    A file's path is made absolute, because a recipe outlives the current folder.
+    """
+    from retinad.processors.registry import FILE_SETTINGS
+
     settings: dict[str, Any] = {}
     for key, text in pairs_from(assignments):
         own_key = key.rpartition(".")[2]
@@ -77,7 +87,9 @@ def settings_from(assignments: list[str] | None) -> dict[str, Any]:
             settings[key] = [name.strip() for name in text.split(",")] if own_key == "channels" else text
         if own_key == "name":
             settings[key] = text
-        elif own_key == "model" and text.lower().endswith(".onnx"):  # recipes outlive this folder
+        elif (own_key == "model" and text.lower().endswith(".onnx")) or (
+            own_key in FILE_SETTINGS and Path(text).exists()
+        ):
             settings[key] = str(Path(text).expanduser().absolute())
     return settings
 

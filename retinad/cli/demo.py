@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from retinad.store.scan import Scan
 
 RIGS = {"oct": "OCT volume", "ao": "AO video"}
+AO_ROUTE = "".join(f'\n[[route.ao.step]]\nprocessor = "{name}"\n' for name in ("ao-average", "ao-cnn", "cones"))
 PANEL = (450, 900)
 
 
@@ -22,7 +23,7 @@ def demo(
     """See it work, with no data and no set-up.
 
     Starts the daemon, streams a simulated OCT volume and AO video to it over a socket, waits for their
-    restoration, and draws a before-and-after picture.
+    restoration, counts the cones of the video's average, and draws a before-and-after picture.
     """
     from dataclasses import replace
 
@@ -36,7 +37,7 @@ def demo(
         raise UsageError(f"the demo would replace {config}; give it a folder of its own")
     print("Starting the daemon. The first start compiles its kernels, which takes a little longer.", flush=True)
     scans: dict[str, Scan] = {}
-    with LocalDaemon(output) as daemon:
+    with LocalDaemon(output, AO_ROUTE) as daemon:
         for modality, name in RIGS.items():
             rig = simulated(modality, frames)
             acquired = replace(rig, read=list(rig).__getitem__)  # simulating is not part of what is timed
@@ -52,16 +53,17 @@ def demo(
                 f" {frames / recorded:.0f} a second and restored at {frames / restored:.0f} a second"
                 f"\n  {folder.resolve()}"
             )
+    print(f"The video's average has {scans[RIGS['ao']].tables['mosaic']['count'][0]:,} cones.")
     picture = output / "before-after.png"
     _draw(scans, picture)
     print(f"Before and after:\n  {picture.resolve()}")
 
 
 def _is_restored(folder: Path) -> bool:
+    from retinad.store.layout import is_route_done
     from retinad.store.scan import open_scan
 
-    result = open_scan(folder).restored
-    return result is not None and result.complete
+    return is_route_done(folder, open_scan(folder).info)
 
 
 def _draw(scans: dict[str, "Scan"], path: Path) -> None:
@@ -73,8 +75,15 @@ def _draw(scans: dict[str, "Scan"], path: Path) -> None:
     sheet = Image.new("L", (2 * columns + 6, len(scans) * (rows + 6) - 6))
     for row, (name, scan) in enumerate(scans.items()):
         assert scan.restored is not None
-        frames = {"raw": scan.raw[len(scan.raw) // 2], "restored": scan.restored[len(scan.raw) // 2]}
-        low, high = np.percentile(frames["restored"], [0.2, 99.9])
+        middle = len(scan.raw) // 2
+        raw, restored = scan.raw[middle], scan.restored[len(scan.restored) // 2]
+        if "motion" in scan.tables:  # cut from the average what that frame saw
+            motion = scan.tables["motion"]
+            line = np.abs(motion["frame"] - middle).argmin()
+            top, left = round(motion["y"][line] - motion["row"][line]), round(motion["x"][line] - raw.shape[1] / 2)
+            raw, restored = scan.raw[int(motion["frame"][line])], np.nan_to_num(restored[max(top, 0) :, max(left, 0) :])
+        frames = {"raw": raw, "restored": restored}
+        low, high = np.percentile(restored[: len(raw), : raw.shape[1]], [0.5, 99.9])
         zoom = -(-columns // frames["raw"].shape[1])
         for column, (label, frame) in enumerate(frames.items()):
             grey = (255 * np.clip((frame - low) / (high - low) * 0.92 + 0.05, 0, 1)).astype(np.uint8)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from retinad.cli.common import Overwrite, printable, with_progress
+from retinad.cli.common import ImageName, Overwrite, printable, with_progress
 from retinad.errors import RetinadError, UsageError
 
 
@@ -25,9 +25,7 @@ def export(
     kind: Annotated[
         Format | None, typer.Option("--format", help="[default: ome-tiff for .tif, zarr2 for .zarr, csv for .csv]")
     ] = None,
-    image: Annotated[
-        str | None, typer.Option(help="raw, or a result such as mwnnm-2. [default: the scan's result, or else raw]")
-    ] = None,
+    image: ImageName = None,
     table: Annotated[str | None, typer.Option(help="For csv: the table, if there are several.")] = None,
     overwrite: Overwrite = False,
 ) -> None:

@@ -18,7 +18,7 @@ from retinad.daemon.config import (
 )
 from retinad.engine.recipes import step_from, step_names
 from retinad.errors import UsageError, cause_of
-from retinad.processors.registry import DEFAULT_PROCESSORS, RECORD_ONLY, look_for_code_in
+from retinad.processors.registry import BUILT_IN, DEFAULT_PROCESSORS, FILE_SETTINGS, RECORD_ONLY, look_for_code_in
 from retinad.settings import SettingError, SettingsT, parse, unknown
 from retinad.store.attributes import Step
 from retinad.transport.endpoint import Endpoint
@@ -84,7 +84,11 @@ class _File:
             try:
                 if key == "allowed_keys":
                     table[key] = [self._path(item) for item in (value if isinstance(value, list) else [value])]
-                elif key in ("path", "secret_key") or is_model_file:
+                elif (
+                    key in ("path", "secret_key")
+                    or (key in FILE_SETTINGS and table.get("processor") in BUILT_IN)
+                    or is_model_file
+                ):
                     table[key] = self._path(value)
             except ValueError as error:
                 raise UsageError(f"{self._at(name, key, ordinal)}: {error}") from None

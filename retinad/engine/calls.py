@@ -39,7 +39,7 @@ class PreparedFrame:
     planes: Pixels | None  # the frame itself, if any of its channels pass through
 
 
-def _chosen_channels(step: LoadedStep, given: Geometry) -> list[int]:
+def chosen_channels(step: LoadedStep, given: Geometry) -> list[int]:
     names, every = given.channels, range(given.channel_count)
     if step.recipe.channels is None:
         return [channel for channel in every if not names or step.processor.takes_channel(names[channel])]
@@ -62,7 +62,7 @@ class Calls:
         self._is_built_in = step.recipe.processor in BUILT_IN  # other code gets copies, and may reuse its own buffers
         self._misfit: Exception | None = None
         try:
-            chosen = _chosen_channels(step, given)
+            chosen = chosen_channels(step, given)
             if not chosen and self._kind != "windowed":
                 raise UsageError(
                     f"step {step.name} takes none of the channels {', '.join(given.channels)}; set channels"
@@ -74,6 +74,12 @@ class Calls:
         self.combines = self._kind == "windowed" and given.repeats > 1 and has_own(step.processor, "combine")
         self._layout = self._lay_out_channels()
         self.geometry = self.geometry_at(np.multiply(given.shape[-2:], step.recipe.upsample).tolist())
+
+    @property
+    def unsuited(self) -> list[str]:
+        """The names of the channels that the processor itself has declined."""
+        is_its_choice = self.step.recipe.channels is None and not self._misfit
+        return [self.given.channels[channel] for channel in self.passed if is_its_choice]
 
     def _planes_made(self, group: list[int]) -> int:
         return self._processor.output_channels or len(group)

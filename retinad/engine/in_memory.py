@@ -76,11 +76,13 @@ def _load(steps: StepLike | Sequence[StepLike], settings: dict[str, Any]) -> lis
     return load_chain([step_from(name_of(given), each) for given, each in zip(objects, keys, strict=True)], objects)
 
 
-def _open(given: ArrayLike, axes: str | None) -> tuple[Frames, dict[str, int]]:
+def _open(given: ArrayLike | Frames, axes: str | None) -> tuple[Frames, dict[str, int]]:
     """The frames, and the sizes of the caller's axes in the caller's order."""
     if isinstance(given, StoredFrames) and axes is None:
-        frames = Frames(given.image.geometry, len(given), given.image.read, only=given.present.union([]))
-        return frames, dict(zip("z" + "cyx"[1 - len(given.shape) :], given.shape, strict=True))
+        given = Frames(given.image.geometry, len(given), given.image.read, only=given.present.union([]))
+    if isinstance(given, Frames):
+        shape = given.geometry.shape
+        return given, dict(zip("z" + "cyx"[-len(shape) :], (len(given), *shape), strict=True))
     try:
         array = np.asarray(given)
     except ValueError:
@@ -116,7 +118,7 @@ def _in_callers_axes(images: Image, job: Job, sizes: dict[str, int], keep_frame_
 
 
 def _run(
-    given: ArrayLike,
+    given: ArrayLike | Frames,
     steps: StepLike | Sequence[StepLike],
     keep_frame_axes: bool,
     *,
@@ -135,7 +137,12 @@ def _run(
     geometry = frames.geometry.described(names, repeats, frames_per_volume).with_pitches(spacing_um, interval_s)
     check_whole(frames := replace(frames, geometry=geometry))
     result, attachments = Result(None, {}, {}, chain[-1].recipe), Attachments()
-    for job in chain_jobs(chain, RawFeed(frames), "restore", lambda _, geometry, info: MemorySink(geometry, info)):
+    for job in chain_jobs(
+        chain,
+        RawFeed(frames, in_order=isinstance(given, Frames)),
+        "restore",
+        lambda _, geometry, info: MemorySink(geometry, info),
+    ):
         name, sink, image = job.step.name, job.sink, None
         assert isinstance(sink, MemorySink)
         if job.step.recipe.kind == "windowed":
@@ -151,7 +158,7 @@ def _run(
     return result
 
 
-def process(frames: ArrayLike, steps: StepLike | Sequence[StepLike], **keywords: Any) -> Result:
+def process(frames: ArrayLike | Frames, steps: StepLike | Sequence[StepLike], **keywords: Any) -> Result:
     """Run a step, or a chain of steps, over one scan, to the same results as the daemon.
 
     Parameters

@@ -1,5 +1,6 @@
 """Run jobs on several threads, and write their outputs in batches that share their syncs."""
 
+import logging
 import os
 import threading
 import time
@@ -20,6 +21,8 @@ from retinad.errors import InputError, UsageError
 from retinad.frames.geometry import Geometry
 from retinad.frames.limits import MIB
 from retinad.store.attributes import Maker, ResultInfo
+
+log = logging.getLogger("retinad")
 
 MOST_DEFAULT_THREADS = {"cpu": 12, "cuda": 6}  # more would only hold memory and wait for the GIL
 REDUCING_THREADS = 3  # they mostly wait for the rig; the last is kept for scans that have ended
@@ -48,6 +51,12 @@ def chain_jobs(chain: Sequence[LoadedStep], raw: RawFeed, made_by: Maker, open_s
     for number, step in enumerate(chain):
         feed: Feed = raw if step.source is None else jobs[step.source]
         calls = Calls(step, feed.geometry)
+        for channel in calls.unsuited:
+            log.warning(
+                "%s is not made for a channel like %r, and leaves it alone unless `channels` names it",
+                step.name,
+                channel,
+            )
         info = ResultInfo(recipe=step.recipe, made_by=made_by, step=number, steps=len(chain))
         kind = ReducingJob if step.recipe.kind == "reducing" else WindowedJob
         jobs.append(kind(step, feed, calls, open_sink(step, calls.geometry, info)))

@@ -1,8 +1,9 @@
 """What describes a scan beside its pixels: flat labels, such as the subject and the eye, and its channels' names."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -51,3 +52,11 @@ def matches(labels: Mapping[str, Any], wanted: Sequence[tuple[str, str]]) -> boo
         key in labels and any(equals(labels[key], typed) for other, typed in wanted if other == key)
         for key, _ in wanted
     )
+
+
+def detection_of(channel: str) -> Literal["confocal", "split", "other"]:
+    """The kind of AO detector that a channel's name tells. A name that tells none is taken for confocal."""
+    if re.search(r"split|offset|quad|^sd$", channel, re.IGNORECASE):
+        return "split"
+    is_other = re.search(r"dark|fluor|non.?confocal|phase|^(df|avg|direct|reflect|icg|af)$", channel, re.IGNORECASE)
+    return "other" if is_other else "confocal"

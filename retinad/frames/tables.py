@@ -36,16 +36,17 @@ def with_first_column(table: Table, key: str, value: Any) -> Table:
 
 
 def joined(parts: Sequence[Mapping[str, Table]]) -> dict[str, Table]:
-    """The rows of the tables that share a name, in order. Where a part lacks a column, it has NaN."""
+    """The rows of the tables that share a name, in order. Where a part lacks a column, it has NaN or no text."""
     if len(parts) == 1:
         return dict(parts[0])
     tables = {}
     for name in dict.fromkeys(name for part in parts for name in part):
         pieces = [part[name] for part in parts if name in part]
         pieces = [piece for piece in pieces if length_of(piece)] or pieces  # an empty list has no type of its own
+        blanks = {key: "" if column.dtype.kind == "U" else np.nan for piece in pieces for key, column in piece.items()}
         tables[name] = {
-            key: np.concatenate([piece[key] if key in piece else np.full(length_of(piece), np.nan) for piece in pieces])
-            for key in dict.fromkeys(key for piece in pieces for key in piece)
+            key: np.concatenate([piece[key] if key in piece else np.full(length_of(piece), blank) for piece in pieces])
+            for key, blank in blanks.items()
         }
     return tables
 

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from retinad.arrays import Image
 from retinad.errors import InputError, UsageError
+from retinad.frames.labels import detection_of
 from retinad.models.network import NetworkSettings, TiledNetwork, enlarged, fill_window
 from retinad.models.normalise import Mask
+from retinad.models.session import SHIPPED
 from retinad.processors.base import Processor
 from retinad.quality.spectrum import sharpness
 
@@ -62,6 +64,7 @@ class AoCnn(Processor[list[Plane]]):
         self._network = network = TiledNetwork(settings.model, settings)
         if network.inputs == "pilot":
             raise UsageError(f"model {settings.model} is for the processor oct-cnn")
+        self._is_shipped = settings.model in SHIPPED
         self.channels_together = network.inputs == "channels"
         self.neighbours = 0 if self.channels_together else network.planes // 2
         self.upsample, self.output_channels = network.upsample, network.output_planes
@@ -85,6 +88,10 @@ class AoCnn(Processor[list[Plane]]):
             if plane.blank is not None:
                 np.copyto(image, enlarged(plane.pixels, self.upsample), where=enlarged(plane.blank, self.upsample))
         return restored
+
+    def takes_channel(self, name: str) -> bool:
+        """The shipped networks know only confocal cones, and would draw such spots on other kinds."""
+        return not self._is_shipped or detection_of(name) == "confocal"
 
     def gauges(self, prepared: list[Plane]) -> dict[str, float]:
         return {"sharpness": sharpness(prepared[0].finite)}

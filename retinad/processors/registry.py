@@ -19,10 +19,13 @@ ProcessorLike = str | Callable[..., Any] | type[Processor[Any]] | Processor[Any]
 ENTRY_POINT_GROUP = "retinad.processors"
 RECORD_ONLY = "none"
 DEFAULT_PROCESSORS = {"oct": "mwnnm", "ao": "ao-cnn"}  # by modality
+FILE_SETTINGS = ("desinusoid", "mask")  # of built-in processors: paths, which a recipe must hold in full
 BUILT_IN = {
     "mwnnm": "retinad.processors.mwnnm:Mwnnm",
     "oct-cnn": "retinad.processors.oct_cnn:OctCnn",
     "ao-cnn": "retinad.processors.ao_cnn:AoCnn",
+    "ao-average": "retinad.processors.ao_average:AoAverage",
+    "cones": "retinad.processors.cones:ConeCounter",
     "oct-sparse": "retinad.processors.oct_sparse:OctSparse",
     "sparse-code": "retinad.processors.sparse_code:SparseCode",
     "fundus-sr": "retinad.processors.fundus_sr:FundusSr",

@@ -21,10 +21,14 @@ REPROCESS_LOCK = ".reprocess.lock"
 ROUTE_REMOVED = ".route-removed"  # tells the daemon not to make again what a user has removed
 
 
+def safe_name(text: str, longest: int = 48) -> str:
+    """A user's text, cut down to what every file system takes."""
+    return re.sub(r"[^\w-]+", "_", text[:200]).strip("_")[:longest] or "scan"
+
+
 def folder_name(started: datetime, scan_id: str) -> str:
-    """A name that is safe on every file system. `started` makes it unique; the true id is in the attributes."""
-    safe = re.sub(r"[^\w-]+", "_", scan_id[:200]).strip("_")[:48] or "scan"
-    return f"{started:%Y%m%dT%H%M%S}.{started.microsecond // 1000:03}Z_{safe}"
+    """`started` makes it unique; the true id is in the attributes."""
+    return f"{started:%Y%m%dT%H%M%S}.{started.microsecond // 1000:03}Z_{safe_name(scan_id)}"
 
 
 def create_scan(folder: Path, geometry: Geometry, info: RawInfo) -> OmeImage:

@@ -54,6 +54,7 @@ def main(pipe: Connection, setup: Setup, board: Board) -> None:
     if hasattr(os, "nice"):
         os.nice(NICENESS)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
     parent = multiprocessing.parent_process()
     assert parent is not None
     _start(parent.join, status=0)

@@ -14,8 +14,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image, Pixels, check_frame
+from retinad.arrays import Image, Pixels
 from retinad.errors import InputError
+from retinad.frames.limits import check_frame
 from retinad.imaging.aoslo.canvas import Canvas, Patch, lay
 from retinad.imaging.aoslo.desinusoid import Matrix, checked_matrix
 from retinad.imaging.aoslo.detail import Passband, choose_passband

@@ -74,7 +74,9 @@ def _featureless(tracks: Sequence[Track]) -> tuple[Mask, int]:
 def frame_table(indices: Sequence[int], tracks: dict[int, Track], quality: Image, looks: Numbers, rows: int) -> Table:
     """`looks` holds each frame's brightness and texture, which tell why one that matched nothing did not."""
     used, correlation, torsion = np.zeros(len(indices), np.float32), *np.full((2, len(indices)), np.nan, np.float32)
+    gaze = np.full((len(indices), 2), np.nan, np.float32)
     for position, track in tracks.items():
+        gaze[position] = track.gaze()
         used[position], correlation[position] = track.placed.sum() / rows, track.correlation
         torsion[position] = np.degrees(track.tilt)
     brightness, texture, spread = looks.T
@@ -89,7 +91,8 @@ def frame_table(indices: Sequence[int], tracks: dict[int, Track], quality: Image
         "no match",
     )
     table = {"frame": np.array(indices), "quality": quality, "correlation": correlation, "used": used}
-    return table | {"torsion_deg": torsion, "dropped": reason}
+    x, y = (gaze - np.nanmedian(gaze, axis=0)).T
+    return table | {"x": x, "y": y, "torsion_deg": torsion, "dropped": reason}
 
 
 def motion_table(
