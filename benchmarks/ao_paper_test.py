@@ -5,32 +5,50 @@
 MODEL is one of `ao-cnn`, or blind-deconv.
 
 The mosaics are 128x128 pixels, at eccentricities of 0.5 to 1.5 mm, and span [0, 1]. Each figure is the mean and
-the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones`, told the
-spacing, with the cones that were drawn, both without a border of 4 pixels.
+the standard deviation over all frames. The cone error compares the count by Li and Roorda's method with the
+cones that were drawn, both without a border of 4 pixels.
 """
 
 import argparse
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 import retinad
 from retinad import quality
 from retinad.simulate.ao import paper_exposure
-from retinad.simulate.cones import Mosaic, healthy_mosaic
+from retinad.simulate.cones import healthy_mosaic
 from retinad.simulate.optics import PSF_RADIUS, Rig
 
 SIDE, BORDER, SEED = 128, 4, 2017
+
+
+def li_roorda(image: np.ndarray, cutoff: float = 0.6) -> np.ndarray:
+    """Rows and columns of the cones by Li and Roorda, JOSA A 24(5), 2007, less the ripples under 1% of the range.
+
+    `cutoff` is the low-pass filter's, as a share of the Nyquist frequency. A restorer is scored with this plain
+    counter, so that its score does not move with `retinad.quality.find_cones`.
+    """
+    frequency, offsets, square = np.fft.fftfreq(256), np.arange(-7, 8), np.ones((3, 3), np.uint8)
+    ideal = np.fft.ifft2(np.hypot(frequency[:, None], frequency) <= cutoff / 2).real
+    radius = np.hypot(offsets[:, None], offsets) / 7
+    kernel = ideal[np.ix_(offsets, offsets)] * (0.54 + 0.46 * np.cos(np.pi * radius)) * (radius <= 1)
+    smooth = cv2.filter2D(image.astype(np.float64), -1, kernel / kernel.sum())
+    rise = smooth - cv2.erode(smooth, square, iterations=2)
+    maxima = (smooth == cv2.dilate(smooth, square)) & (rise > 0.01 * np.ptp(smooth))
+    maxima[[0, -1]] = maxima[:, [0, -1]] = False
+    merged = cv2.dilate(maxima.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    return cv2.connectedComponentsWithStats(merged, connectivity=4)[3][1:, ::-1]
 
 
 def count_within_border(positions: np.ndarray) -> int:
     return int(((positions >= BORDER - 0.5) & (positions < SIDE - BORDER - 0.5)).all(1).sum())
 
 
-def measure(image: np.ndarray, ideal: np.ndarray, scene: Mosaic) -> tuple[float, float, float]:
-    found = count_within_border(quality.find_cones(image, cutoff=4.5 / scene.spacing).positions)
-    drawn = count_within_border(scene.cones - PSF_RADIUS)
-    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), 100 * abs(found - drawn) / drawn
+def measure(image: np.ndarray, ideal: np.ndarray, true_count: int) -> tuple[float, float, float]:
+    error = 100 * abs(count_within_border(li_roorda(image)) - true_count) / true_count
+    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), error
 
 
 def restored(frames: np.ndarray, name: str) -> np.ndarray:
@@ -45,10 +63,11 @@ def paper_test(models: Sequence[str], mosaics: int, psfs: int) -> dict[str, np.n
     rows: dict[str, list[tuple[float, float, float]]] = {name: [] for name in ("blurred", *models)}
     for eccentricity_mm in np.linspace(0.5, 1.5, mosaics):
         scene = healthy_mosaic(rng, (side, side), eccentricity_mm, rig)
+        true_count = count_within_border(scene.cones - PSF_RADIUS)
         frames, ideals = zip(*(paper_exposure(rng, scene, rig) for _ in range(psfs)), strict=True)
         for name, results in rows.items():
             images = restored(np.stack(frames), name)
-            results += [measure(image, ideal, scene) for image, ideal in zip(images, ideals, strict=True)]
+            results += [measure(image, ideal, true_count) for image, ideal in zip(images, ideals, strict=True)]
     return {name: np.array(results) for name, results in rows.items()}
 
 

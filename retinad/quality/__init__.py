@@ -1,4 +1,4 @@
-"""Measures of image quality. Each takes 2-D arrays of any real dtype; docs/quality.md has their definitions."""
+"""Measures of image quality. Each takes 2-D arrays of any real dtype; docs/quality.md and cones.md define them."""
 
 from retinad.quality.cones import Cones, pixel_size_um
 from retinad.quality.detection import find_cones

@@ -71,7 +71,8 @@ def pick_cones(
     least = least_rise * float(np.ptp(np.percentile(response[area][:: area.sum() // 100_000 + 1], [0.1, 99.9])))
     points, height = peaks(response, np.where(area, np.float32(least), np.float32(np.inf)))
     clearance = _distance_to_higher(points, height) / survey.spacing[cells_of(points, area.shape, survey.spacing.shape)]
-    points, height, clearance = (values[clearance >= _CLOSEST] for values in (points, height, clearance))
+    apart = clearance >= _CLOSEST
+    points, height, clearance = points[apart], height[apart], clearance[apart]
     grid = shrunk(area.shape, spacing / 2)
     pixels, cells = (cells_of(points, area.shape, shape) for shape in (area.shape, grid))
 

@@ -128,8 +128,8 @@ def _significance(points: Points, values: NDArray[np.float64], shape: tuple[int,
 
 def cosine_frequencies(terms: tuple[int, ...], shape: tuple[int, ...]) -> tuple[Image, Image]:
     """Cycles a pixel, down and across, of the first `terms` of the cosine transform of an image of `shape`."""
-    down, across = (np.arange(count, dtype=np.float32) / (2 * size) for count, size in zip(terms, shape, strict=True))
-    return down[:, None], across
+    down, across = (np.arange(count) / (2 * size) for count, size in zip(terms, shape, strict=True))
+    return down.astype(np.float32)[:, None], across.astype(np.float32)
 
 
 def _band_pass(
