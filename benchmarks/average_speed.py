@@ -1,21 +1,19 @@
 """Time `ao-average` on 512x512 frames: the first 60 of the real video if RETINAD_DATA is set, or else simulated ones.
 
-python benchmarks/average_speed.py [beside_flow] [live] [long]
+python benchmarks/average_speed.py
 """
 
-import os
 import time
 
 import cv2
 import numpy as np
-import psutil
 import tifffile
-from harness import DATA, looped, peak_memory, run_chosen, table
+from harness import DATA, table
 
-from retinad.imaging.aoslo.average import average_video
+import retinad
 from retinad.simulate.aoslo import cone_retina, film
 
-THREADS, RATE = 2, 30
+THREADS = 2
 
 
 def frames():
@@ -43,7 +41,7 @@ def beside_flow():
         cv2.setNumThreads(threads)
         ours, theirs = [], []
         for _ in range(5):
-            ours.append(clocks(lambda threads=threads: average_video(list(enumerate(video)), threads=threads)))
+            ours.append(clocks(lambda threads=threads: retinad.process(video, "ao-average", threads=threads)))
             theirs.append(clocks(lambda: flow_average(video)))
         ours, theirs = (np.min(times, axis=0) * 1000 / len(video) for times in (ours, theirs))
         for clock, mine, peer in zip(("wall", "CPU"), ours, theirs, strict=True):
@@ -57,36 +55,5 @@ def clocks(work):
     return [time.perf_counter(), time.process_time()] - started
 
 
-class Replay:
-    """A video that goes there and back again. Its first reading takes as long as a rig at `rate` would."""
-
-    def __init__(self, count, rate=None):
-        self.frames, self.rate = frames(), rate
-        self.order = looped(np.arange(len(self.frames)), count)
-
-    def __iter__(self):
-        started, rate, self.rate = time.perf_counter(), self.rate, None
-        for index, number in enumerate(self.order):
-            if rate:
-                time.sleep(max(0, started + index / rate - time.perf_counter()))
-                self.ended = time.perf_counter()
-            yield index, self.frames[number].copy()
-
-
-def live():
-    average_video(Replay(10), threads=THREADS)
-    video = Replay(5 * RATE, RATE)
-    average_video(video, threads=THREADS, show=lambda preview: None)
-    return f"the average of 5 seconds is ready {time.perf_counter() - video.ended:.2f} s after the last frame"
-
-
-def long():
-    average_video(Replay(10), threads=THREADS)
-    video, before = Replay(600 * RATE), psutil.Process().memory_info().rss / 1e6
-    with peak_memory(os.getpid()) as peak:
-        wall, _ = clocks(lambda: average_video(video, threads=THREADS, interval_s=1 / RATE, show=lambda preview: None))
-    return f"10 minutes take {wall:.0f} s, and the process grows from {before:.0f} MB to at most {peak[0]:.0f} MB"
-
-
 if __name__ == "__main__":
-    run_chosen([beside_flow, live, long], __doc__)
+    print(beside_flow())

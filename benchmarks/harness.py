@@ -1,6 +1,7 @@
 """What the benchmarks share: frames, a scratch daemon, and clocks and gauges that see every process."""
 
 import argparse
+import itertools
 import logging
 import os
 import sys
@@ -21,7 +22,12 @@ from retinad.simulate.oct import oct_volume
 
 COMMAND = [sys.executable, "-m", "retinad"]
 DATA = Path(os.environ["RETINAD_DATA"]) if os.environ.get("RETINAD_DATA") else None
+AO_CHAIN = "".join(f'[[route.ao.step]]\nprocessor = "{name}"\n' for name in ("ao-average", "ao-cnn", "cones"))
 RECORD_ONLY = '[route.oct]\nprocessor = "none"\n[route.ao]\nprocessor = "none"\n'
+
+
+def cycled(frames, count):
+    return itertools.islice(itertools.cycle(frames), count)
 
 
 def looped(frames, count):

@@ -3,7 +3,6 @@
 python benchmarks/load.py [TRIAL...]
 """
 
-import itertools
 import multiprocessing
 import shutil
 import time
@@ -12,10 +11,13 @@ import numpy as np
 import zarr
 import zmq
 from harness import (
+    AO_CHAIN,
     RECORD_ONLY,
     ao_frames,
     b_scans,
+    cycled,
     daemon_with,
+    looped,
     peak_memory,
     run_chosen,
     scratch,
@@ -30,10 +32,6 @@ from retinad.daemon.local import LocalDaemon, free_ports
 from retinad.store.layout import scan_folders
 
 BURST = (1024, 512)
-
-
-def cycled(frames, count):
-    return itertools.islice(itertools.cycle(frames), count)
 
 
 def plain_script(address, path, count):
@@ -99,6 +97,22 @@ def live_ao(duration_s=60, backlog=0):
 
 def live_ao_beside_a_backlog():
     return live_ao(15, backlog=4000)
+
+
+def ao_chain(duration_s=5, rate=30):
+    """The shipped chain on a real video, from its last frame sent until the average and the cones are stored."""
+    frames, waits = looped(ao_frames(24), 46), []
+    with daemon_with(AO_CHAIN) as daemon, peak_memory(daemon.process.pid) as peak:
+        for _ in range(3 if duration_s < 60 else 1):
+            send(daemon, cycled(frames, 30 * duration_s), rate=rate, modality="ao", interval_s=1 / 30)
+            waits.append(seconds(lambda: wait_until_restored(daemon)))
+        assert retinad.open_scan(next(scan_folders(daemon.output))).tables["mosaic"]["count"][0]
+    return f"{duration_s} s of video are measured {np.mean(waits):.1f} s after their end, in {peak[0]:.0f} MB"
+
+
+def long_ao_chain():
+    """Sent as fast as it is recorded."""
+    return ao_chain(600, rate=0)
 
 
 STUCK = """
@@ -181,5 +195,5 @@ def start_with_many_scans():
 
 if __name__ == "__main__":
     trials = [recording, live_ao, live_ao_beside_a_backlog, fair_routes, backlog_memory, long_scan]
-    trials += [start_with_many_scans]
+    trials += [ao_chain, long_ao_chain, start_with_many_scans]
     run_chosen(trials, __doc__)

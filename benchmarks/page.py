@@ -3,14 +3,13 @@
 python benchmarks/page.py [TRIAL...]
 """
 
-import itertools
 import shutil
 import threading
 import time
 from contextlib import contextmanager
 
 import numpy as np
-from harness import RECORD_ONLY, ao_frames, b_scans, daemon_with, run_chosen, scratch, seconds, send
+from harness import AO_CHAIN, RECORD_ONLY, ao_frames, b_scans, cycled, daemon_with, run_chosen, scratch, seconds, send
 from playwright.sync_api import sync_playwright
 
 import retinad
@@ -18,7 +17,6 @@ from retinad.daemon.local import LocalDaemon
 from retinad.store.layout import scan_folders
 
 FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-AO_CHAIN = "".join(f'[[route.ao.step]]\nprocessor = "{name}"\n' for name in ("ao-average", "ao-cnn", "cones"))
 NOTE_PICTURES = """() => {
   window.drawn = {};
   const about = document.querySelector("#raw .about");
@@ -34,10 +32,6 @@ def browser_page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
         yield browser.new_page(viewport={"width": 1600, "height": 900})
-
-
-def cycled(frames, count):
-    return itertools.islice(itertools.cycle(frames), count)
 
 
 def watch(frames, modality, config, megabits=None, duration_s=10, rate=30):
