@@ -16,6 +16,7 @@ from retinad.store.layout import result_name
 
 SCANS_KEPT = 200
 TREND_POINTS = 600
+STRAIN_LASTS_S = 0.4
 LARGE_BATCH = 8  # frames; the recorder stores this many at once only when it is what holds a sender back
 
 
@@ -44,8 +45,13 @@ class Activity:
         self.index = ScanIndex(output)
         self.scans: dict[str, ScanActivity] = {}
         self.version = 0
-        self.strained_at = float("-inf")  # when the recorder last had all that it could do
+        self._strained_at = float("-inf")
         self._changed = threading.Condition()
+
+    @property
+    def is_strained(self) -> bool:
+        """Whether the recorder has all that it can do."""
+        return time.monotonic() < self._strained_at + STRAIN_LASTS_S
 
     def wait_for_change(self, version: int, timeout: float) -> None:
         with self._changed:
@@ -66,7 +72,7 @@ class Activity:
             if info is not scan.info:
                 self.index.note(folder.name, info)
             scan.info, scan.stored, scan.newest = info, stored, max(new, default=scan.newest)
-            self.strained_at = scan.changed_at if len(new) >= LARGE_BATCH else self.strained_at
+            self._strained_at = scan.changed_at if len(new) >= LARGE_BATCH else self._strained_at
 
     def note_made(self, result: Path, raw_frame: int | None, made: int, gauges: Mapping[str, float]) -> None:
         """`raw_frame` is None for an output that failed."""

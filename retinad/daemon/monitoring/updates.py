@@ -34,7 +34,7 @@ from retinad.store.attributes import RAW_INPUT
 
 HEARTBEAT_S = 1.0
 FASTEST_S = 1 / 40
-STRAINED_S = 1.0  # between answers, while the recorder has all that it can do
+STRAINED_S = 2.0  # between answers, while the recorder has all that it can do
 SLOWEST_S = {"right": 0.25, "difference": 0.5, "overview": 0.25, "trends": 0.5}  # between the changes of a moving part
 EN_FACE_BUDGET_S = {True: 0.01, False: 0.1}
 SCANS_CACHED = 6
@@ -84,10 +84,7 @@ class Updates:
         activity, status_at = self._activity, known.parts.get("status", (0, 0.0))[1]
         status_due = min(status_at, time.monotonic()) + HEARTBEAT_S
         while True:
-            is_strained = time.monotonic() < activity.strained_at + STRAINED_S
-            time.sleep(
-                min(max(0.0, known.sent_at + (STRAINED_S if is_strained else FASTEST_S) - time.monotonic()), STRAINED_S)
-            )
+            self._pace(known.sent_at)
             version, now = activity.version, time.monotonic()
             answer = _Answer(view, known, now)
             self._fill(answer)
@@ -97,6 +94,11 @@ class Updates:
                 return answer.packed()
             activity.wait_for_change(version, min(status_due - now, 0.1 if answer.has_more else HEARTBEAT_S))
             known.sent_at = now
+
+    def _pace(self, sent_at: float) -> None:
+        time.sleep(min(max(0.0, sent_at + FASTEST_S - time.monotonic()), FASTEST_S))
+        while self._activity.is_strained and 0 <= time.monotonic() - sent_at < STRAINED_S:
+            time.sleep(0.1)
 
     def _shown(self, name: str) -> ShownScan:
         news = self._activity.scans.get(name) or ScanActivity()
@@ -154,7 +156,7 @@ class Updates:
         if answer.is_due("difference"):
             at = min(index_in(left.image), index_in(name or RAW_INPUT))
             panels["difference"] = difference_panel(shown, left, right, at) if right else None
-        if answer.is_due("overview"):
+        if answer.is_due("overview") and not self._activity.is_strained:
             panels["overview"] = self._overview(shown, whole if whole not in (name, left.image) else None, view, index)
         answer.offer("frame", {"index": index, "follows": follows})
         return panels
