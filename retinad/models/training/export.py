@@ -33,7 +33,8 @@ def export(network: Network, path: Path, training: str) -> float:
             dynamo=False,
         )
     model = onnx.load_from_string(graph.getvalue())
-    onnx.helper.set_model_props(model, {key: str(value) for key, value in network.usage} | {"training": training})
+    usage = {key: str(value) for key, value in network.usage if value is not None}
+    onnx.helper.set_model_props(model, usage | {"training": training})
 
     with whole_or_nothing(path, overwrite=True) as draft:
         draft.write_bytes(model.SerializeToString())
