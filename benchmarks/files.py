@@ -22,8 +22,8 @@ from PIL import Image
 from retinad.daemon.local import LocalDaemon
 from retinad.daemon.sources.finished import stamp_of
 from retinad.daemon.sources.intake import Taken
-from retinad.formats import open_frames
 from retinad.formats.options import ReadOptions
+from retinad.store.inputs import open_input
 from retinad.store.layout import scan_folders
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -62,7 +62,7 @@ def reading():
     stack, lines = b_scans(128, (496, 768)), ["128 frames of 496x768, time over the bare library's"]
 
     def read(path):
-        with open_frames(path, ReadOptions(shape=stack.shape[1:], dtype="uint8")) as frames:
+        with open_input(path, ReadOptions(shape=stack.shape[1:], dtype="uint8")) as frames:
             assert sum(1 for _ in frames) == len(stack)
 
     with scratch() as folder:

@@ -14,6 +14,21 @@ def native(pixels: Pixels) -> Pixels:
     return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 
 
+def converted(pixels: Pixels, dtype: np.dtype[Any]) -> Pixels:
+    """Floats in another dtype: rounded and clipped to its range. In integers, NaN becomes 0."""
+    if pixels.dtype == dtype:
+        return pixels
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return np.asarray(np.clip(pixels.astype(dtype), np.finfo(dtype).min, np.finfo(dtype).max))
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    exact = pixels.astype(np.float32 if dtype.itemsize <= 2 and pixels.itemsize <= 4 else np.float64)
+    np.clip(
+        np.rint(exact, out=exact), lowest, highest if float(highest) == highest else np.nextafter(highest, 0.0), exact
+    )
+    return np.asarray(np.nan_to_num(exact, copy=False), dtype)
+
+
 def same_pixels(first: Pixels, second: Pixels) -> bool:
     """Compare bit for bit, so that NaN equals NaN."""
     first, second = native(first), native(second)

@@ -40,4 +40,8 @@ def explain(error: BaseException) -> str:
 
 
 def cut_short(detail: str) -> InputError:
-    return InputError(f"it is unfinished or cut short: {detail}")
+    return InputError(f"it is unfinished or cut short: {detail}; let its writer finish, or copy it again")
+
+
+def damaged(kind: str) -> InputError:
+    return InputError(f"it is damaged or unfinished, or is not {kind}; save or copy it again")

@@ -51,7 +51,7 @@ def dicom(path, stack, compress=False):
     dataset, measures, group = pydicom.Dataset(), pydicom.Dataset(), pydicom.Dataset()
     dataset.SOPClassUID = pydicom.uid.OphthalmicTomographyImageStorage
     dataset.PatientName = dataset.PatientID = PATIENT
-    measures.PixelSpacing, measures.SliceThickness = [0.004, 0.012], 0.05
+    measures.PixelSpacing, measures.SpacingBetweenSlices, measures.SliceThickness = [0.004, 0.012], 0.05, 0.015
     group.PixelMeasuresSequence = [measures]
     dataset.SharedFunctionalGroupsSequence = [group]
     dataset.set_pixel_data(stack, "MONOCHROME2", 8 * stack.itemsize)

@@ -18,8 +18,8 @@ from support import COMMAND, Daemon, Sender, cli, frames
 
 import retinad
 from retinad.daemon.local import LocalDaemon, free_ports
-from retinad.formats import open_frames
 from retinad.simulate.oct import oct_volume
+from retinad.store.inputs import open_input
 
 STACK = frames(6)
 
@@ -47,7 +47,7 @@ def test_restore_writes_the_librarys_pixels(tmp_path, ending):
     tifffile.imwrite(tmp_path / "in.tif", STACK, imagej=True, resolution=(0.5, 0.25), metadata={"unit": "um"})
     said = cli("restore", "in.tif", "-o", f"out{ending}", "-p", "toy", "--set", "gain=2", cwd=tmp_path)
     assert "100%" in said.stderr
-    with open_frames(tmp_path / f"out{ending}") as written:
+    with open_input(tmp_path / f"out{ending}") as written:
         np.testing.assert_array_equal(list(written), retinad.restore(STACK, "toy", gain=2), strict=True)
         assert ending == ".npy" or written.spacing_um == (None, 4, 2)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.tif", f"out{ending}"]

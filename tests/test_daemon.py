@@ -13,9 +13,9 @@ from support import Daemon, Sender, cli, frames
 
 import retinad
 from retinad.daemon.local import free_ports
-from retinad.formats import open_frames
 from retinad.simulate.ao import ao_video
 from retinad.simulate.oct import oct_volume
+from retinad.store.inputs import open_input
 
 PORTS = dict(zip(("pull", "sub", "push", "pub", "dealer", "feed"), free_ports(6), strict=True))
 
@@ -89,7 +89,7 @@ def test_a_real_volume_sent_from_the_command_line_equals_the_offline_result(daem
     cli("send", folder, "--to", daemon.address)
     cli("restore", folder, "-o", tmp_path / "offline.npy")
     (scan,) = daemon.finished(folder.name)
-    with open_frames(folder / "10.png") as tenth:
+    with open_input(folder / "10.png") as tenth:
         np.testing.assert_array_equal(scan.raw[10], tenth[0])
     np.testing.assert_array_equal(scan.restored[:], np.load(tmp_path / "offline.npy"))
 

@@ -14,7 +14,7 @@ from support import Daemon, Sender, cli, frames
 import retinad
 from retinad.daemon.local import free_ports
 from retinad.errors import InputError
-from retinad.formats import open_frames
+from retinad.store.inputs import open_input
 from retinad.transport import publisher as publisher_module
 
 STACK, VIDEO = frames(4), frames(4, shape=(2, 12, 20))
@@ -112,7 +112,7 @@ def test_a_wrong_description_is_refused_at_once(daemon, header, cause):
 def test_a_json_file_as_people_and_rigs_save_it(tmp_path, text, encoding, labels):
     np.save(tmp_path / "v1.npy", STACK)
     (tmp_path / "v1.json").write_text(text, encoding)
-    with open_frames(tmp_path / "v1.npy") as opened:
+    with open_input(tmp_path / "v1.npy") as opened:
         assert opened.labels == labels
 
 

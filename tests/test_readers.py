@@ -13,17 +13,18 @@ from hypothesis import strategies as st
 from PIL import Image
 from support import frames
 
-from retinad.errors import InputError
-from retinad.formats import base, open_frames
+from retinad.errors import InputError, UsageError
+from retinad.formats import base
 from retinad.formats.names import natural_order
 from retinad.formats.options import ReadOptions
+from retinad.store.inputs import open_input
 
 SHAPE = (24, 40)
 RAW = ReadOptions(shape=SHAPE, dtype="uint8")
 
 
 def read(path, options=RAW):
-    with open_frames(path, options) as opened:
+    with open_input(path, options) as opened:
         stack = np.stack(list(opened))
         assert (stack.shape[1:], stack.dtype.newbyteorder("=")) == (opened.geometry.shape, opened.geometry.dtype)
         return stack
@@ -35,7 +36,7 @@ def test_each_format_gives_the_frames_in_any_order(tmp_path, name, count):
     stack = frames(count, shape=SHAPE)
     formats.LOSSLESS[name](tmp_path / name, stack)
     np.testing.assert_array_equal(read(tmp_path / name), stack, strict=True)
-    with open_frames(tmp_path / name, RAW) as opened:
+    with open_input(tmp_path / name, RAW) as opened:
         np.testing.assert_array_equal([opened[2], opened[0], opened[-1]], stack[[2, 0, -1]])
         assert opened.spacing_um == (pytest.approx((50, 4, 12)) if name in formats.WITH_SPACING else (None,) * 3)
 
@@ -108,24 +109,16 @@ def test_sixteen_bit_colour_png(tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.png")[0], picture.transpose(2, 0, 1))
 
 
-def test_a_thumbnail_is_passed_over_but_a_second_kind_of_image_is_not(tmp_path):
-    formats.page_by_page(tmp_path / "a.tif", [*frames(2, shape=SHAPE), frames(1, shape=(6, 10))[0]])
-    assert read(tmp_path / "a.tif").shape == (2, *SHAPE)
-    formats.page_by_page(tmp_path / "a.tif", frames(1, shape=(30, 30)))
-    with pytest.raises(InputError, match="different kinds"):
-        read(tmp_path / "a.tif")
-
-
 def test_print_resolution_is_no_spacing(tmp_path):
     Image.fromarray(frames(1)[0]).save(tmp_path / "a.tif", dpi=(300, 300))
-    with open_frames(tmp_path / "a.tif") as opened:
+    with open_input(tmp_path / "a.tif") as opened:
         assert opened.spacing_um == (None, None, None)
 
 
 def test_a_matlab_file_with_two_volumes_names_them(tmp_path):
     volume = frames(5, shape=SHAPE).transpose(1, 2, 0)
     scipy.io.savemat(tmp_path / "a.mat", {"left": volume, "right": volume + 1})
-    with pytest.raises(InputError, match=r"left, right.*variable"):
+    with pytest.raises(UsageError, match=r"--series NUMBER\s+1: 'left', 5x24x40 uint8\s+2: 'right'"):
         read(tmp_path / "a.mat")
     np.testing.assert_array_equal(read(tmp_path / "a.mat", ReadOptions(variable="right")), frames(5, shape=SHAPE) + 1)
 
@@ -163,7 +156,7 @@ def test_a_long_file_takes_the_memory_of_a_few_frames(tmp_path, name, monkeypatc
     else:
         formats.LOSSLESS[name](tmp_path / name, stack)
     tracemalloc.start()
-    with open_frames(tmp_path / name, ReadOptions(shape=(256, 512), dtype="uint8")) as opened:
+    with open_input(tmp_path / name, ReadOptions(shape=(256, 512), dtype="uint8")) as opened:
         assert sum(1 for _ in opened) == 80
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -15,10 +15,10 @@ from support import Daemon, Sender, cli, frames
 
 import retinad
 from retinad.errors import InputError
-from retinad.formats import open_frames
 from retinad.formats.options import ReadOptions
 from retinad.frames.geometry import Geometry
 from retinad.simulate.oct import oct_volume
+from retinad.store.inputs import open_input
 
 STACK = frames(12)
 REPEATED, VOLUMES = STACK.reshape(4, 3, 12, 20), STACK.reshape(3, 4, 12, 20)
@@ -165,7 +165,7 @@ def test_the_axes_survive_export_and_send(daemon, name, tmp_path):
     check(retinad.open_scan(tmp_path / "backup"), name.startswith("repeats"))
     for output in ("out.ome.tif", "out.zarr"):
         cli("export", scan.path, "-o", tmp_path / output, "--image", "raw")
-        with open_frames(tmp_path / output, ReadOptions()) as exported:
+        with open_input(tmp_path / output, ReadOptions()) as exported:
             np.testing.assert_array_equal(list(exported), STACK)
             assert exported.geometry.attributes == scan.raw.image.geometry.attributes
     cli("send", tmp_path / "out.ome.tif", "--to", daemon.address, "--scan", f"sent {name}")

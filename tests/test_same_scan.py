@@ -12,6 +12,7 @@ import formats
 import imagezmq
 import numpy as np
 import pytest
+import scipy.io
 import simplejpeg
 import zmq
 from PIL import Image
@@ -137,6 +138,18 @@ def example_in_c(daemon):
     subprocess.run([daemon.folder / "send", daemon.address, "48", "64"], input=VOLUME.tobytes(), check=True)
 
 
+def example_in_octave(daemon):
+    if (
+        not shutil.which("octave")
+        or subprocess.run(["octave", "--eval", "pkg load zeromq"], capture_output=True).returncode
+    ):
+        pytest.skip("needs Octave and its zeromq package")
+    scipy.io.savemat(daemon.folder / "volume.mat", {"volume": VOLUME.transpose(1, 2, 0).astype(np.uint16)})
+    script = f"load volume.mat; send_from_matlab(volume, '{daemon.address}')"
+    subprocess.run(["octave", "--no-history", "--path", EXAMPLES, "--eval", script], cwd=daemon.folder, check=True)
+    return VOLUME.astype(np.uint16)
+
+
 def send_command(daemon):
     cli("send", *sorted((daemon.folder / "incoming" / "tiffs").iterdir()), "--to", daemon.address, "--rate", 200)
 
@@ -156,6 +169,7 @@ SENDERS = {
     "Publisher example": example("send_with_publisher.py"),
     "pyzmq example": example("send_with_pyzmq.py"),
     "C example": example_in_c,
+    "MATLAB example": example_in_octave,
     "retinad send": send_command,
 }
 

@@ -1,8 +1,13 @@
 """However a file lands, each of its frames is stored once, in order."""
 
 import io
+import json
 import os
+import shutil
+import sys
+import threading
 import time
+from pathlib import Path
 
 import formats
 import numpy as np
@@ -151,3 +156,94 @@ def test_restarts_and_a_folder_that_vanishes(make_daemon, tmp_path):
     expected = {"before.npy": frames(5), "latin \\xe9.npy": frames(5, 1), "singles": frames(4), "long.npy": long}
     assert stored == {name: stack.tobytes() for name, stack in (expected | {"after.npy": frames(5, 2)}).items()}
     assert before == {path: path.stat().st_mtime_ns for path in before}
+
+
+def test_what_is_passed_over_is_logged_once(daemon, incoming, tmp_path):
+    (incoming / "linked").symlink_to(tmp_path)
+    for name in ("movie.mp4", "described.json"):
+        (incoming / name).write_text("{}")
+    np.save(incoming / "described.npy", frames(5))
+    daemon.wait_for(lambda: "movie.mp4" in daemon.said() and "link to a folder" in daemon.said())
+    (incoming / "movie.mp4").write_text("longer")
+    time.sleep(PAUSE_S)
+    assert [daemon.said().count(name) for name in ("movie.mp4", "linked", "described.json")] == [1, 1, 0]
+
+
+class HastyDaemon(Daemon):
+    """One that is done doubting after a second, and that Linux refuses a lease as it does for another's files."""
+
+    def __init__(self, folder, doubt_s=1):
+        super().__init__(folder, source='[[source]]\npath = "incoming"\nidle_s = 0.4\n', oct='processor = "none"')
+        changes = f"watcher.DOUBT_S, watcher.is_open_for_writing = {doubt_s}, lambda path: None"
+        script = f"from retinad.daemon.sources import watcher; {changes}; from retinad.cli import main; main()"
+        self.command = [sys.executable, "-c", script]
+
+
+def test_a_preallocated_file_is_filled_in_and_archived_scans_are_not_recorded_again(tmp_path):
+    stack, incoming = frames(8, shape=(40, 60)), tmp_path / "incoming"
+    incoming.mkdir()
+    writers = [
+        np.lib.format.open_memmap(incoming / "paused.npy", "w+", stack.dtype, stack.shape),
+        tifffile.memmap(incoming / "paused.tif", shape=stack.shape, dtype=stack.dtype),
+    ]
+    for writer in writers:
+        writer[:3], writer[3, :17] = stack[:3], stack[3, :17]
+    formats.avi(incoming / "dark.avi", np.concatenate([stack[:3], 0 * stack[:2]]))
+    save_pngs(incoming / "singles", stack, range(3))
+    with HastyDaemon(tmp_path) as daemon:
+        held = [3, 4, 5, 6, 7]
+        assert {scan.id: scan.missing for scan in daemon.finished(count=4)} == {
+            "paused.npy": held,
+            "paused.tif": held,
+            "dark.avi": [],
+            "singles": [],
+        }
+        for writer in writers:
+            writer[3:] = stack[3:]
+            writer.flush()
+        for name in ("paused.npy", "paused.tif"):
+            np.testing.assert_array_equal(daemon.finished(name, frames=8)[0].raw[:], stack)
+    for scan in daemon.scans():
+        shutil.rmtree(scan.path)
+    (incoming / "dark.json").write_text('{"subject": "late"}')
+    save_pngs(incoming / "singles", stack, [3])
+    with daemon:
+        (scan,) = daemon.finished("singles")
+        time.sleep(PAUSE_S)
+    np.testing.assert_array_equal(scan.raw[:], stack[3:4])
+    assert len(daemon.scans()) == 1 and "Traceback" not in daemon.said()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of open files")
+def test_an_open_file_of_another_owner_waits_and_files_that_vanish_stop_nothing(tmp_path):
+    incoming = tmp_path / "incoming"
+    with HastyDaemon(tmp_path, doubt_s=60) as daemon:
+        np.save(incoming / "first.npy", frames(5))
+        daemon.finished("first.npy")
+        with (incoming / "open.npy").open("wb", buffering=0) as file:
+            np.save(file, frames(5))
+            shutil.copy2(incoming / "first.npy", incoming / "copied.npy")
+            for number in range(12):  # at each stage of being listed, examined and stored
+                save_pngs(incoming / f"gone {number}", frames(60), range(60))
+                threading.Timer(0.45 + 0.04 * number, shutil.rmtree, [incoming / f"gone {number}"]).start()
+            daemon.finished("copied.npy")
+            time.sleep(PAUSE_S)
+            assert not daemon.scans("open.npy")
+        daemon.finished("open.npy")
+    assert "Traceback" not in daemon.said()
+
+
+def test_files_that_the_first_release_took_are_not_taken_again(make_daemon, tmp_path):
+    (folder,) = shutil.copytree(Path(__file__).parent / "store-v1", tmp_path / "scans").iterdir()
+    (incoming := tmp_path / "incoming").mkdir()
+    np.save(incoming / "old.npy", frames(5))
+    status, group = (incoming / "old.npy").stat(), folder / "raw.ome.zarr/zarr.json"
+    listed = [{"path": "old.npy", "size": status.st_size, "mtime_ns": status.st_mtime_ns}, {"path": "held.png"}]
+    (folder / "files.json").write_text(json.dumps(listed))
+    attributes = json.loads(group.read_text())
+    attributes["attributes"]["retinad"] |= {"scan": "old.npy", "watched_folder": str(incoming)}
+    group.write_text(json.dumps(attributes))
+    np.save(incoming / "z new.npy", frames(5, 1))
+    daemon = make_daemon(source=WATCH).start()
+    daemon.finished("z new.npy")
+    assert [scan.path for scan in daemon.scans("old.npy")] == [folder]

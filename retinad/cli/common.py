@@ -1,20 +1,29 @@
 """Options and output that several commands share."""
 
 import json
+import re
+import signal
 import sys
 from collections.abc import Iterable
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from retinad.errors import InputError, UsageError
+from retinad.errors import InputError, RetinadError, UsageError, cause_of
 
 if TYPE_CHECKING:
     from retinad.formats.options import ReadOptions
     from retinad.store.attributes import Step
 
 Item = TypeVar("Item")
+
+
+class Dtype(StrEnum):
+    INPUT = "input"
+    FLOAT32 = "float32"
+
 
 Processors = Annotated[
     list[str] | None,
@@ -45,9 +54,16 @@ ReadAssignments = Annotated[
         "--read",
         metavar="KEY=VALUE",
         help="What a file cannot say: axes=yxz, repeats=4, channels=confocal,split or pattern=REGEX;"
-        " for .raw, shape=512x1024, dtype=uint16 and offset=0;"
+        " for .raw and .img, shape=512x1024, dtype=uint16 and offset=0;"
         " for .mat, variable=NAME. May be repeated.",
     ),
+]
+SeriesChoice = Annotated[
+    str | None,
+    typer.Option("--series", metavar="NUMBER", help="Of an input with several series, the one to take; or its name."),
+]
+DtypeChoice = Annotated[
+    Dtype | None, typer.Option("--dtype", help="input is that of the raw frames; values are rounded and clipped to it.")
 ]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Frames to restore at once. [default: the cores, up to 12; 6 with a GPU]")
@@ -99,11 +115,11 @@ def steps_from(processors: list[str] | None, route: str | None, config: Path | N
     return list(routes[route])
 
 
-def read_options(assignments: list[str] | None) -> "ReadOptions":
+def read_options(assignments: list[str] | None, series: str | None = None) -> "ReadOptions":
     from retinad.formats.options import ReadOptions
     from retinad.settings import parse
 
-    return parse(ReadOptions, settings_from(assignments), "--read")
+    return parse(ReadOptions, settings_from(assignments) | ({"series": series} if series else {}), "--read")
 
 
 def scan_folders(paths: list[Path] | None, config: Path | None) -> list[Path]:
@@ -135,6 +151,35 @@ def with_progress(items: Iterable[Item], total: int, doing: str) -> Iterable[Ite
     from rich.progress import track
 
     return track(items, doing, total, console=Console(file=sys.stderr))
+
+
+def clean_up_when_terminated() -> None:
+    """Let SIGTERM unwind the command as Ctrl-C does, so that its draft is removed."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+def output_in(folder: Path, name: str, ending: str, used: set[str]) -> Path:
+    """A file of its own for one of many outputs, also where names differ only in case. `used` gains it."""
+    stem = re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", name).lstrip(". ")[:150] or "scan"
+    stems = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(used) + 2))
+    stem = next(each for each in stems if each.casefold() not in used)
+    used.add(stem.casefold())
+    return folder / f"{stem}{ending}"
+
+
+class Failures:
+    """Among many inputs, one that fails is reported and the others are still done."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def report(self, error: Exception, name: str = "") -> None:
+        self.count += 1
+        print(printable(f"retinad: {name}{': ' * bool(name)}{cause_of(error)}"), file=sys.stderr)
+
+    def raise_any(self) -> None:
+        if self.count:
+            raise RetinadError(f"{self.count} of the inputs failed")
 
 
 def printable(text: str) -> str:

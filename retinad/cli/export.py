@@ -1,50 +1,124 @@
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinad.cli.common import Overwrite, printable, with_progress
+from retinad.cli.common import (
+    Dtype,
+    DtypeChoice,
+    Failures,
+    Modality,
+    Overwrite,
+    Where,
+    chosen_scans,
+    clean_up_when_terminated,
+    output_in,
+    pairs_from,
+    printable,
+    with_progress,
+)
 from retinad.errors import RetinadError, UsageError
+
+if TYPE_CHECKING:
+    from retinad.store.export import Choices
 
 
 class Format(StrEnum):
     OME_TIFF = "ome-tiff"
     ZARR2 = "zarr2"
-    SHARDED = "sharded"
+    DICOM = "dicom"
+    PNG = "png"
+    EN_FACE = "en-face"
     CSV = "csv"
+    SHARDED = "sharded"
 
 
-FORMATS = {".tif": Format.OME_TIFF, ".tiff": Format.OME_TIFF, ".zarr": Format.ZARR2, ".csv": Format.CSV}
+ENDINGS = {
+    Format.OME_TIFF: ".ome.tif",
+    Format.ZARR2: ".zarr",
+    Format.DICOM: ".dcm",
+    Format.EN_FACE: ".png",
+    Format.CSV: ".csv",
+}
+FORMATS = {ending.removeprefix(".ome"): kind for kind, ending in ENDINGS.items()} | {".tiff": Format.OME_TIFF}
 
 
 def export(
-    path: Annotated[Path, typer.Argument(metavar="SCAN", help="A scan's folder, or one of the images in it.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The file or folder to make.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="SCAN...", help="Scans, images in them, or folders of scans.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The file or folder to make; for many scans, the folder for them.")
+    ],
     kind: Annotated[
-        Format | None, typer.Option("--format", help="[default: ome-tiff for .tif, zarr2 for .zarr, csv for .csv]")
+        Format | None,
+        typer.Option("--format", help="[default: by the ending .tif, .zarr, .dcm, .csv, or .png for en-face]"),
     ] = None,
     image: Annotated[
         str | None, typer.Option(help="raw, or a result such as mwnnm-2. [default: the scan's result, or else raw]")
     ] = None,
+    dtype: DtypeChoice = None,
+    channel: Annotated[str | None, typer.Option(help="Only this channel, by name or by number from 0.")] = None,
     table: Annotated[str | None, typer.Option(help="For csv: the table, if there are several.")] = None,
+    eye: Annotated[str | None, typer.Option(metavar="OD|OS", help="For dicom. [default: the label eye]")] = None,
+    tag: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEYWORD=VALUE", help="For dicom: an attribute, such as PatientID=S01; may be repeated."),
+    ] = None,
+    where: Where = None,
+    modality: Modality = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Copy a scan for Fiji, for MATLAB or for a backup.
+    """Copy scans for Fiji, for MATLAB, for a clinic or for a backup.
 
-    ome-tiff (Fiji) and zarr2 (MATLAB) hold one image, and csv one table. A sharded copy holds the whole scan in
-    few files, and retinad opens it like the original. Example: retinad export scans/SCAN -o eye.ome.tif --image raw
+    ome-tiff (Fiji), zarr2 (MATLAB), dicom and png (a folder) hold one image, en-face its projection, and csv one table.
+    A sharded copy holds the whole scan in few files, and retinad opens it like the original.
+    Example: retinad export scans/SCAN -o eye.ome.tif --image raw
     """
+    from retinad.store.export import Choices
+    from retinad.store.layout import is_scan, scan_folders
+
+    holders = [path for path in paths if path.is_dir() and not is_scan(path) and any(scan_folders(path))]
+    are_many, named = len(paths) > 1 or bool(holders), FORMATS.get(output.suffix.lower())
+    if are_many and named:
+        raise UsageError(f"many scans need a folder as the output, not {output}, and --format")
+    if not (kind := kind or (Format.OME_TIFF if are_many else named)):
+        raise UsageError(f"the ending of {output} names no format; use .ome.tif, .zarr, .dcm or .csv, or pass --format")
+    if (eye or tag) and kind is not Format.DICOM:
+        raise UsageError("--eye and --tag are for --format dicom")
+    if kind in (Format.SHARDED, Format.CSV) and (dtype or channel):
+        raise UsageError(f"--format {kind} copies the values as they are, so it takes neither --dtype nor --channel")
+    if kind in (Format.DICOM, Format.PNG) and dtype is Dtype.FLOAT32:
+        raise UsageError(f"--format {kind} holds only integers")
+    choices = Choices(dtype, channel, dict(pairs_from(tag)) | ({"ImageLaterality": eye.upper()} if eye else {}))
+    scans = [each for path in paths for each in (scan_folders(path) if path in holders else [path])]
+    if not (scans := chosen_scans(list(dict.fromkeys(scans)), where, modality)):
+        raise UsageError("no scan has these labels and this modality")
+    clean_up_when_terminated()
+    if not are_many:
+        _export_one(scans[0], output, kind, image, table, choices, overwrite)
+        return
+    failures, used = Failures(), set[str]()
+    for path in scans:
+        name = path.resolve().name if is_scan(path) else f"{path.resolve().parent.name}_{path.name.partition('.')[0]}"
+        try:
+            _export_one(
+                path, output_in(output, name, ENDINGS.get(kind, ""), used), kind, image, table, choices, overwrite
+            )
+        except (RetinadError, OSError) as error:
+            failures.report(error, name)
+    failures.raise_any()
+
+
+def _export_one(
+    path: Path, output: Path, kind: Format, image: str | None, table: str | None, choices: "Choices", overwrite: bool
+) -> None:
     from retinad.frames.indices import spell
-    from retinad.store.export import export_sharded, export_table, export_tiff, export_zarr2
+    from retinad.store.export import export_image, export_sharded, export_table
     from retinad.store.layout import result_name
     from retinad.store.outputs import whole_or_nothing
     from retinad.store.scan import open_scan
 
-    kind = kind or FORMATS.get(output.suffix.lower())
-    if kind is None:
-        raise UsageError(f"the ending of {output} names no format; use .ome.tif, .zarr or .csv, or pass --format")
     scan, progress = open_scan(path), partial(with_progress, doing="Exporting")
     image = image or (None if path == scan.path else result_name(path))
     if kind is Format.CSV:
@@ -59,7 +133,7 @@ def export(
         if kind is Format.SHARDED:
             export_sharded(scan, draft, progress)
         else:
-            (export_tiff if kind is Format.OME_TIFF else export_zarr2)(frames, scan.labels, draft, progress)
+            export_image(scan, frames, kind, draft, choices, progress)
     notes = [f"missing frame {spell(frames.gaps)}"] * bool(frames.gaps) + ["unfinished"] * (not frames.complete)
     if scan.tables and kind is not Format.SHARDED:
         notes.append(f"export its tables ({', '.join(scan.tables)}) to files that end in .csv")

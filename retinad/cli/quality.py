@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinad.cli.common import ReadAssignments, read_options
+from retinad.cli.common import ReadAssignments, SeriesChoice, read_options
 from retinad.errors import UsageError
 
 if TYPE_CHECKING:
     from retinad.arrays import Pixels
+    from retinad.formats.options import ReadOptions
 
 _BOX = "TOP:BOTTOM,LEFT:RIGHT"
 
@@ -33,6 +34,7 @@ def quality(
     frame: Annotated[int, typer.Option(min=0, help="Which frame of a stack to measure.")] = 0,
     channel: Annotated[int | None, typer.Option(min=0, help="Which channel to measure, if there are several.")] = None,
     read: ReadAssignments = None,
+    series: SeriesChoice = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure the quality of a frame.
@@ -50,11 +52,13 @@ def quality(
             raise UsageError(f"a picture needs a name of its own that ends in .png, not {picture}")
     boxes = [_parse_box(text) for text in region or []]
 
-    image, file_pixel = _read_frame(source, frame, channel, read)
+    image, file_pixel = _read_frame(source, frame, channel, read_options(read, series))
     pixel = (pixel_um, pixel_um) if pixel_um else file_pixel
     images, figures = {"input": image}, {"sharpness": measures.sharpness(image)}
     if reference:
-        truth = images["reference"] = _read_frame(reference, frame, channel, read, lone_image_serves=True)[0]
+        truth = images["reference"] = _read_frame(
+            reference, frame, channel, read_options(read), lone_image_serves=True
+        )[0]
         figures["psnr_db"] = measures.psnr(image, truth, data_range)
         figures["ssim"] = measures.ssim(image, truth, data_range)
         figures["xcor"] = measures.xcor(image, truth)
@@ -89,16 +93,16 @@ def _parse_box(text: str) -> tuple[slice, slice]:
 
 
 def _read_frame(
-    path: Path, index: int, channel: int | None, read: list[str] | None, lone_image_serves: bool = False
+    path: Path, index: int, channel: int | None, options: "ReadOptions", lone_image_serves: bool = False
 ) -> tuple["Pixels", tuple[float, float] | None]:
     """One 2-D frame, and the height and width of its pixels in micrometres if the file has them."""
     from retinad.store.inputs import open_input
 
-    with open_input(path, read_options(read)) as frames:
+    with open_input(path, options) as frames:
         index = 0 if lone_image_serves and len(frames) == 1 else index
         if index not in frames.present:
             raise UsageError(f"{path} has no frame {index}; it has {len(frames)}, counted from 0")
-        pixels = frames[index]
+        pixels = frames.upright()[index]
         _, height, width = frames.spacing_um
     if pixels.ndim == 3:
         if channel is None or channel >= len(pixels):

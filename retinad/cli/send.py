@@ -1,11 +1,12 @@
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinad.cli.common import ReadAssignments, pairs_from, read_options, with_progress
+from retinad.cli.common import ReadAssignments, SeriesChoice, pairs_from, printable, read_options, with_progress
 from retinad.errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 def send(
     inputs: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[INPUT]...", help="Files or folders, a scan each. Single images form one."),
+        typer.Argument(metavar="[INPUT]...", help="Files or folders. Each series in them is a scan."),
     ] = None,
     to: Annotated[str, typer.Option(help="The address of the daemon's router source.")] = "tcp://127.0.0.1:5555",
     rate: Annotated[float, typer.Option(min=0, help="Frames a second; 0 is as fast as they are stored.")] = 0,
@@ -29,6 +30,7 @@ def send(
     frames: Annotated[int, typer.Option(min=1, help="How many frames to simulate.")] = 64,
     repeat: Annotated[int, typer.Option(min=1, help="Loop the frames this many times within each scan.")] = 1,
     read: ReadAssignments = None,
+    series: SeriesChoice = None,
     timeout: Annotated[float, typer.Option(min=0, help="Give up after this many seconds with no answer.")] = 20,
     server_key: Annotated[Path | None, typer.Option(help="For CURVE: the daemon's .key file.")] = None,
     secret_key: Annotated[Path | None, typer.Option(help="For CURVE: this machine's .key_secret file.")] = None,
@@ -45,19 +47,20 @@ def send(
     scans = (
         [(f"simulated-{simulate}", simulated(simulate, frames))]
         if simulate
-        else open_inputs(inputs or [], read_options(read))
+        else open_inputs(inputs or [], read_options(read, series))
     )
     for name, stack in scans:
         started, stack = time.perf_counter(), replace(stack, labels=stack.labels | dict(pairs_from(label)))
         with Publisher(to, timeout=timeout, server_key=server_key, secret_key=secret_key) as publisher:
             sent = replay(publisher, stack, scan or name, modality or simulate, rate, repeat)
-        print(f"Sent {scan or name}: {sent} frames, {sent / (time.perf_counter() - started):.0f} a second")
+        print(printable(f"Sent {scan or name}: {sent} frames, {sent / (time.perf_counter() - started):.0f} a second"))
 
 
 def simulated(modality: str, count: int) -> "Frames":
     """A scan from a simulated rig."""
     from itertools import islice
 
+    from retinad.arrays import Pixels
     from retinad.formats.base import in_sequence
     from retinad.frames.geometry import Geometry
     from retinad.frames.sequence import Frames
@@ -68,7 +71,7 @@ def simulated(modality: str, count: int) -> "Frames":
     if modality not in ("oct", "ao"):
         raise UsageError(unknown("simulated rig", modality, ["oct", "ao"]))
     rig = oct_volume if modality == "oct" else ao_video
-    read = in_sequence(lambda index: islice(rig(count), index, None))
+    read: Callable[[int], Pixels] = in_sequence(lambda index: islice(rig(count), index, None))
     first = read(0)
     return Frames(Geometry(first.shape, first.dtype, video=modality == "ao"), count, read)
 

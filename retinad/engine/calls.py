@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from retinad.arrays import Image, Pixels, native
+from retinad.arrays import Image, Pixels, converted, native
 from retinad.engine.recipes import LoadedStep
 from retinad.errors import RetinadError, UsageError
 from retinad.frames.geometry import Geometry
@@ -57,7 +57,8 @@ def _chosen_channels(step: LoadedStep, given: Geometry) -> list[int]:
 class Calls:
     """A step fitted to frames of one geometry. The processor is called once for each group of channels."""
 
-    def __init__(self, step: LoadedStep, given: Geometry) -> None:
+    def __init__(self, step: LoadedStep, given: Geometry, raw_dtype: np.dtype[Any]) -> None:
+        self._dtype = raw_dtype if step.recipe.dtype == "input" else np.dtype(np.float32)
         self.step, self.given, self._processor, self._kind = step, given, step.processor, step.recipe.kind
         self._is_built_in = step.recipe.processor in BUILT_IN  # other code gets copies, and may reuse its own buffers
         self._misfit: Exception | None = None
@@ -99,7 +100,7 @@ class Calls:
         made = replace(
             given,
             shape=(len(self._layout), *sides) if len(self._layout) > 1 else tuple(sides),
-            dtype=np.dtype(np.float32),
+            dtype=self._dtype,
             spacing_um=(between, height and height / down, width and width / across),
             channels=tuple(name for *_, name in self._layout) if given.channels else (),
         )
@@ -238,4 +239,5 @@ class Calls:
             images.append(
                 held[plane].repeat(down, 0).repeat(across, 1).astype(np.float32) if call is None else held[plane]
             )
-        return Product(images[0] if len(images) == 1 else np.stack(images), joined(tables), gauges, maps)
+        image = converted(images[0] if len(images) == 1 else np.stack(images), self._dtype)
+        return Product(image, joined(tables), gauges, maps)

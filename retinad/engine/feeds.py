@@ -79,6 +79,7 @@ class RawFeed(Feed):
 
     def __init__(self, frames: Frames, *, in_order: bool = False) -> None:
         super().__init__()
+        frames = frames.upright()
         self.geometry, self._read, self._in_order, self._length = frames.geometry, frames.read, in_order, len(frames)
         self.present = (
             Indices.from_ranges([(0, len(frames) - 1)] * bool(len(frames))) if frames.only is None else frames.only

@@ -1,7 +1,6 @@
 """Run steps over a file, into another, with a few frames in memory at a time."""
 
 import itertools
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -18,8 +17,9 @@ from retinad.engine.runner import chain_jobs, raising, run_job, thread_count
 from retinad.engine.sinks import MemorySink, Sink
 from retinad.errors import UsageError
 from retinad.formats.csv_tables import write_csv
-from retinad.formats.writers import write_npy, write_tiff
+from retinad.formats.writers import Outgoing, check_room, tiff_dtype, write_npy, write_tiff
 from retinad.frames.geometry import Geometry
+from retinad.frames.indices import Indices
 from retinad.frames.sequence import Frames
 from retinad.frames.tables import labelled
 from retinad.processors.base import has_own
@@ -48,11 +48,17 @@ def _in_order(tasks: Iterable[Task], indices: Iterable[int]) -> Iterator[tuple[i
 
 
 def process_file(
-    frames: Frames, chain: Sequence[LoadedStep], output: Path, overwrite: bool, threads: int | None, progress: Progress
+    frames: Frames,
+    chain: Sequence[LoadedStep],
+    output: Path,
+    overwrite: bool,
+    threads: int | None,
+    progress: Progress,
+    name: str | None = None,
 ) -> list[Path]:
     """Write the last image to `output`, or if that is a CSV file the last step's first table. Returns the files made.
 
-    Other tables go beside it, as in eye.motion.csv for eye.ome.tif.
+    Other tables go beside it, as in eye.motion.csv for eye.ome.tif. `name` is the input's, for the output's metadata.
     """
     check_whole(frames)
     ending, last = output.suffix.lower(), next((step for step in reversed(chain) if step.makes_image), None)
@@ -62,7 +68,7 @@ def process_file(
     attachments = Attachments()
     with ExitStack() as stack:
         draft = stack.enter_context(whole_or_nothing(output, overwrite))
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".retinad", dir=output.parent)))
+        (scratch := draft.with_name("steps")).mkdir()
 
         def open_sink(step: LoadedStep, geometry: Geometry, info: ResultInfo) -> Sink:
             if step is last and ending == ".zarr":
@@ -80,10 +86,12 @@ def process_file(
                 yield task
 
         for job in chain_jobs(chain, RawFeed(frames, in_order=True), "restore", open_sink):
+            if job.step is last and ending != ".csv":
+                _check_room(job, frames, draft, ending)
             running = stack.enter_context(closing(run_job(job, thread_count(threads, chain))))
             tasks = iter(progress(noted(raising(running)), job.backlog))
             if job.step is last and ending in (".npy", ".tif", ".tiff"):
-                _write_image(job, tasks, frames, draft, ending)
+                _write_image(job, tasks, frames, draft, {"scan": name, "steps": _recipes(chain, job.step)})
             for _ in tasks:
                 pass
         tables = {name: table for step in chain for name, table in attachments.tables(step.name).items()}
@@ -91,23 +99,49 @@ def process_file(
             if not (own := attachments.tables(chain[-1].name)):
                 raise UsageError(f"{chain[-1].name} made no table for {output}")
             write_csv(draft, labelled(tables.pop(next(iter(own))), frames.labels))
-        beside = {name: output.with_name(f"{output.stem.removesuffix('.ome')}.{name}.csv") for name in tables}
-        for name, path in beside.items():
-            write_csv(stack.enter_context(whole_or_nothing(path, overwrite)), labelled(tables[name], frames.labels))
+        beside = {table: output.with_name(f"{output.stem.removesuffix('.ome')}.{table}.csv") for table in tables}
+        for table, path in beside.items():
+            write_csv(stack.enter_context(whole_or_nothing(path, overwrite)), labelled(tables[table], frames.labels))
     return [output, *beside.values()]
 
 
-def _write_image(job: Job, tasks: Iterator[Task], frames: Frames, draft: Path, ending: str) -> None:
-    indices = (
-        sorted({job.length_for(index + 1) - 1 for index in frames.present})
-        if frames.only
-        else range(job.length_for(len(frames)))
+def with_dtype(chain: Sequence[LoadedStep], dtype: str) -> list[LoadedStep]:
+    """The chain with its last image in this dtype."""
+    last = next((step for step in reversed(chain) if step.makes_image), None)
+    return [
+        replace(step, recipe=step.recipe.model_copy(update={"dtype": dtype})) if step is last else step
+        for step in chain
+    ]
+
+
+def _recipes(chain: Sequence[LoadedStep], step: LoadedStep) -> list[dict[str, Any]]:
+    """Of a step, after those of the steps that lead to it."""
+    return [*([] if step.source is None else _recipes(chain, chain[step.source])), step.recipe.model_dump(mode="json")]
+
+
+def _outputs(job: Job, frames: Frames) -> Indices:
+    if frames.only is None:
+        return Indices.from_ranges([(0, job.length_for(len(frames)) - 1)])
+    return Indices(job.length_for(index + 1) - 1 for index in frames.present)
+
+
+def _check_room(job: Job, frames: Frames, draft: Path, ending: str) -> None:
+    geometry = (
+        job.geometry if ending in (".zarr", ".npy") else replace(job.geometry, dtype=tiff_dtype(job.geometry.dtype))
     )
+    check_room(draft, geometry, len(_outputs(job, frames)), None if ending == ".zarr" else job.length_for(len(frames)))
+
+
+def _write_image(job: Job, tasks: Iterator[Task], frames: Frames, draft: Path, described: dict[str, Any]) -> None:
+    indices, length = _outputs(job, frames), job.length_for(len(frames))
     ordered = _in_order(tasks, indices)
     images = itertools.chain([next(ordered)], ordered)  # a reducing step's size is known only now
-    length = job.length_for(len(frames))
-    if ending == ".npy":
-        write_npy(draft, images, job.geometry, length if frames.stacked else None)
+    recipe = described["steps"][-1]
+    described = recipe | job.geometry.attributes | described | {"recipe": recipe}
+    image = Outgoing(
+        images, job.geometry, length, described | {"labels": frames.labels, "missing": indices.gaps(length)}
+    )
+    if draft.suffix.lower() == ".npy":
+        write_npy(draft, image, frames.stacked)
     else:
-        described = job.step.recipe.model_dump(mode="json") | job.geometry.attributes | {"labels": frames.labels}
-        write_tiff(draft, images, job.geometry, length, described)
+        write_tiff(draft, image)

@@ -139,7 +139,7 @@ def _run(
         name, sink, image = job.step.name, job.sink, None
         assert isinstance(sink, MemorySink)
         if job.step.recipe.kind == "windowed":
-            sink.images = np.empty((job.length_for(len(frames)), *job.geometry.shape), np.float32)
+            sink.images = np.empty((job.length_for(len(frames)), *job.geometry.shape), job.geometry.dtype)
         for task in raising(run_job(job, thread_count(threads, chain))):
             attachments.add(task)
         if job.step.makes_image:

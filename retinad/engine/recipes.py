@@ -21,7 +21,7 @@ from retinad.settings import SettingError, first_problem, unknown
 from retinad.store.attributes import RAW_INPUT, Recipe, Step
 from retinad.version import __version__
 
-STEP_KEYS = ("name", "input", "channels")
+STEP_KEYS = ("name", "input", "channels", "dtype")
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def chain_jobs(chain: Sequence[LoadedStep], raw: RawFeed, made_by: Maker, open_s
     jobs: list[Job] = []
     for number, step in enumerate(chain):
         feed: Feed = raw if step.source is None else jobs[step.source]
-        calls = Calls(step, feed.geometry)
+        calls = Calls(step, feed.geometry, raw.geometry.dtype)
         info = ResultInfo(recipe=step.recipe, made_by=made_by, step=number, steps=len(chain))
         kind = ReducingJob if step.recipe.kind == "reducing" else WindowedJob
         jobs.append(kind(step, feed, calls, open_sink(step, calls.geometry, info)))

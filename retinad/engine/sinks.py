@@ -16,7 +16,7 @@ class MemorySink:
     """Stands in for a ResultWriter. It keeps the frames that `images` has room for; tables stay with the tasks."""
 
     def __init__(self, geometry: Geometry, info: ResultInfo) -> None:
-        self.info, self.images = info, np.empty((0, *geometry.shape), np.float32)
+        self.info, self.images = info, np.empty((0, *geometry.shape), geometry.dtype)
 
     def keep(self, index: int, image: Image) -> Image:
         if index >= len(self.images):

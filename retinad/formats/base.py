@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from io import FileIO
 from math import prod
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from retinad.frames.sequence import Frames
 BLOCK_BYTES = 256 * limits.MIB
 SLAB_PIXELS = 2**22
 Key = tuple[slice, ...]
+Decoded = TypeVar("Decoded")
 
 
 class LazyArray(Protocol):
@@ -92,7 +93,8 @@ class FileArray:
     def frames(self, axes: str, **described: Any) -> Frames:
         """Frames whose pixels are interleaved in the file are read many at a time."""
         interleaved = axes.strip("c")[-1] in FRAME_AXES or axes[-2] in FRAME_AXES
-        return frames_of(self, axes, together=self.shape if interleaved else None, **described)
+        frames = frames_of(self, axes, together=self.shape if interleaved else None, **described)
+        return replace(frames, preallocatable=True)
 
     def __getitem__(self, key: Key) -> Pixels:
         return self._read(self.offset, self.shape, key)
@@ -111,19 +113,20 @@ class FileArray:
         return np.stack([self._read(start, shape[1:], (slice(None),))[key[1:]].copy() for start in offsets])
 
 
-def in_sequence(start_at: Callable[[int], Iterator[Pixels]]) -> Callable[[int], Pixels]:
+def in_sequence(start_at: Callable[[int], Iterator[Decoded]]) -> Callable[[int], Decoded]:
     """Read by index from a decoder that runs forwards, starting it again only for an index out of turn."""
-    decoder: Iterator[Pixels] = iter(())
+    decoder: Iterator[Decoded] = iter(())
     expected = -1
 
-    def read(index: int) -> Pixels:
+    def read(index: int) -> Decoded:
         nonlocal decoder, expected
         if index != expected:
             decoder = start_at(index)
-        expected = index + 1
+        expected = -1  # a decoder that has failed gives no more
         frame = next(decoder, None)
         if frame is None:
             raise cut_short(f"frame {index} is not there")
+        expected = index + 1
         return frame
 
     return read

@@ -20,18 +20,25 @@ def without_channel(shown_path: str, options: ReadOptions) -> str | None:
     return f"{shown_path[: found.start(CHANNEL_GROUP)]}*{shown_path[found.end(CHANNEL_GROUP) :]}"
 
 
-def as_channels(files: Sequence[Frames], options: ReadOptions) -> Frames:
-    """In the order of the option `channels`, or else of their names."""
-    if len(files) == 1:
-        return files[0]
+def as_channels(files: Sequence[list[Frames]], options: ReadOptions) -> list[Frames]:
+    """Pair the series of some files, in the order of the option `channels`, or else of the channels' names."""
+    if len(set(map(len, files))) > 1:
+        raise InputError("they hold different numbers of series")
+    return files[0] if len(files) == 1 else [_paired(series, options) for series in zip(*files, strict=True)]
+
+
+def _paired(files: Sequence[Frames], options: ReadOptions) -> Frames:
     listed = options.channels or ()
     files = sorted(files, key=lambda file: ([*listed, name := file.geometry.channels[0]].index(name), name))
     first, names = files[0], tuple(file.geometry.channels[0] for file in files)
     labels = {key: value for file in files for key, value in file.labels.items()}
+    inverted_from = first.geometry.inverted_from
     for name, file in zip(names, files, strict=True):
         kinds = [f"{len(each)} frames of {each.geometry.shape} {each.geometry.dtype}" for each in (file, first)]
-        if kinds[0] != kinds[1] or len(file.geometry.shape) > 2 or file.only is not None:
+        if kinds[0] != kinds[1] or len(file.geometry.shape) > 2 or file.geometry.inverted_from != inverted_from:
             raise InputError(f"channel {name} has {kinds[0]}, and {names[0]} has {kinds[1]}")
+        if list(file.present) != list(first.present):
+            raise InputError(f"the channels {name} and {names[0]} lack different frames")
         if not file.labels.items() <= labels.items():
             raise InputError(f"channel {name} has the labels {file.labels}, and another has {labels}")
     geometry = replace(first.geometry, shape=(len(files), *first.geometry.shape), channels=names)

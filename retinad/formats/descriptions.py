@@ -9,6 +9,7 @@ from typing import Any
 from retinad.errors import InputError, cause_of
 from retinad.formats.options import ReadOptions
 from retinad.frames import limits
+from retinad.frames.indices import Indices
 from retinad.frames.labels import Labels, LabelValues
 from retinad.frames.sequence import Frames
 from retinad.settings import SettingError, Settings, parse
@@ -31,6 +32,15 @@ class Description:
         options = self.options
         geometry = frames.geometry.described(options.channels, options.repeats, options.frames_per_volume)
         return replace(frames, geometry=geometry, labels=frames.labels | self.labels)
+
+
+def as_exported(frames: Frames, described: dict[str, Any]) -> Frames:
+    """An export of retinad's names its labels and its missing frames, which would otherwise be taken for black ones."""
+    gaps = Indices.from_ranges(described.get("missing") or ())
+    frames = frames.having(Indices.from_ranges(gaps.gaps(len(frames)))) if 0 < gaps.stop <= len(frames) else frames
+    if len(names := described.get("channels") or ()) == frames.geometry.channel_count:
+        frames = replace(frames, geometry=replace(frames.geometry, channels=tuple(names)))
+    return replace(frames, labels=_Labelled(labels=described.get("labels") or {}).labels)
 
 
 def sidecar_names(name: str) -> list[str]:

@@ -5,18 +5,27 @@ import re
 import unicodedata
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Reader(NamedTuple):
+    format: str
+    module: str
+    function: str
+
 
 READERS = {
-    **dict.fromkeys([".tif", ".tiff", ".btf", ".tf8"], ("tiff", "open_tiff")),
-    **dict.fromkeys([".png", ".jpg", ".jpeg", ".bmp"], ("pictures", "open_picture")),
-    **dict.fromkeys([".dcm", ".dicom"], ("dicom", "open_dicom")),
-    ".npy": ("plain", "open_npy"),
-    ".raw": ("plain", "open_raw"),
-    ".avi": ("avi", "open_avi"),
-    ".mat": ("matlab", "open_matlab"),
-    ".zarr": ("zarrs", "open_zarr"),
+    **dict.fromkeys([".tif", ".tiff", ".btf", ".tf8"], Reader("TIFF", "tiff", "open_tiff")),
+    **dict.fromkeys([".png", ".apng", ".jpg", ".jpeg", ".bmp"], Reader("a picture", "pictures", "open_picture")),
+    **dict.fromkeys([".dcm", ".dicom", ".ima"], Reader("DICOM", "dicom", "open_dicom")),
+    **dict.fromkeys([".raw", ".img"], Reader("bare pixels", "plain", "open_raw")),
+    ".npy": Reader("a NumPy array", "plain", "open_npy"),
+    ".avi": Reader("an AVI video", "avi", "open_avi"),
+    ".mat": Reader("a MATLAB file", "matlab", "open_matlab"),
+    ".vol": Reader("a Heidelberg export", "heidelberg", "open_vol"),
+    ".zarr": Reader("Zarr", "zarrs", "open_zarr"),
 }
-VENDORS = {".vol": "Heidelberg", ".e2e": "Heidelberg", ".fda": "Topcon", ".fds": "Topcon", ".oct": "Bioptigen"}
+VENDORS = {".e2e": "Heidelberg", ".fda": "Topcon", ".fds": "Topcon", ".oct": "Bioptigen"}
 
 
 def ending(name: str) -> str:
@@ -26,12 +35,15 @@ def ending(name: str) -> str:
 
 
 def format_of(path: Path | os.DirEntry[str]) -> str:
-    """The ending, or for a file with none ".dcm" if it begins like DICOM."""
-    if (named := ending(path.name)) or path.name == "DICOMDIR" or not path.is_file():
+    """The ending, unless that names no format with a header and the file begins like DICOM."""
+    named = ending(path.name)
+    if (named in READERS and READERS[named].module != "plain") or path.name.upper() == "DICOMDIR":
         return named
-    with suppress(OSError), Path(path).open("rb") as file:
-        return ".dcm" if file.read(132)[128:] == b"DICM" else ""
-    return ""
+    with suppress(OSError):
+        if path.is_file():
+            with Path(path).open("rb") as file:
+                return ".dcm" if file.read(132)[128:] == b"DICM" else named
+    return named
 
 
 def is_hidden(name: str) -> bool:
@@ -48,11 +60,6 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts 2.png before 10.png."""
     parts = re.split(r"(\d+)", unicodedata.normalize("NFC", name[: len(name) - len(ending(name))]).casefold())
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
-
-
-def numbering(name: str) -> str:
-    """What the names in a numbered series have in common."""
-    return re.sub(r"\d+", "#", name.lower())
 
 
 def is_zarr(folder: Path) -> bool:

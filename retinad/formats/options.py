@@ -29,4 +29,5 @@ class ReadOptions(Settings):
     shape: Shape | None = None  # of a frame in a headerless file
     dtype: str | None = None  # of a headerless file
     offset: int = Field(0, ge=0)  # bytes to skip at the start of a headerless file
+    series: int | str | None = None  # of a file or folder with several: its number from 1, or its name
     variable: str | None = None  # in a MATLAB file

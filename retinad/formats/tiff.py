@@ -1,15 +1,14 @@
-"""TIFF: multi-page, BigTIFF, OME and ImageJ."""
+"""TIFF: multi-page, BigTIFF, OME, ImageJ and ScanImage."""
 
 import logging
-import struct
-from bisect import bisect_right
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from io import FileIO
-from itertools import accumulate
 from math import prod
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -17,134 +16,208 @@ import tifffile
 from retinad.arrays import Pixels
 from retinad.errors import InputError, cut_short
 from retinad.formats.base import FileArray, Key, check_whole_read, frames_of
-from retinad.formats.grey import without_false_colour
+from retinad.formats.grey import through_palette, without_false_colour
+from retinad.formats.numbering import grouped
 from retinad.formats.options import ReadOptions
-from retinad.formats.tiff_spacing import read_spacing
-from retinad.frames.axes import name_axes
+from retinad.formats.pictures import oriented
+from retinad.formats.tiff_checks import check_page_chain, check_pixels_are_there, is_contiguous
+from retinad.formats.tiff_metadata import Pitches, interleaved_channels, ome_pitches, page_pitches, with_ome_names
+from retinad.frames import limits
+from retinad.frames.axes import FRAME_AXES, name_axes
+from retinad.frames.geometry import inversion_of
+from retinad.frames.indices import Indices
 from retinad.frames.sequence import Frames
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised here, with the file's name
 
 MOST_CHANNELS = 4  # more than this on a lone channel axis are frames that their writer did not label
-THUMBNAIL_SHARE = 0.25
+DESCRIBED = ("shaped", "ome", "imagej", "lsm", "stk", "fluoview", "sis", "nih", "scanimage")  # these state their axes
+ORIENTATION = 274
 
 
-def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> Frames:
-    tiff, file = resources.enter_context(tifffile.TiffFile(path)), resources.enter_context(FileIO(path))
-    _check_page_chain(tiff)
-    _check_pixels_are_there(tiff)
-    largest = max(series.keyframe.size for series in tiff.series)
-    parts = [
-        _series_frames(file, tiff, series, options)
-        for series in tiff.series
-        if series.keyframe.size > THUMBNAIL_SHARE * largest
-    ]
-    frames = _joined(parts)
-    keyframe = max((series.keyframe for series in tiff.series), key=lambda page: page.size)
-    if keyframe.photometric == tifffile.PHOTOMETRIC.PALETTE and not tiff.is_imagej:  # ImageJ's palettes are for display
-        return without_false_colour(_through_palette(frames, keyframe.colormap))
-    return without_false_colour(frames) if keyframe.samplesperpixel > 1 else frames
+def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
+    tiff = _open(path, resources)
+    if tiff.is_ome and (pointer := ElementTree.fromstring(tiff.ome_metadata).find("{*}BinaryOnly")) is not None:
+        path, tiff = _with_metadata_from(path.with_name(Path(pointer.attrib["MetadataFile"]).name), path, resources)
+    check_page_chain(tiff)
+    series = _described_series(tiff)
+    check_pixels_are_there(tiff, series)
+    file = resources.enter_context(FileIO(path))
+    if series and series[0].kind == "ome":
+        return _ome_images(path, file, tiff, series, options)
+    if not series:
+        pages = [each for page in tiff.pages for each in (page.aspage(), *(page.aspage().pages or ()))]
+        return [_page_frames(run, options) for run in grouped(_originals(pages, pages), _kind_of)]
+    found = []
+    for alike in grouped(_originals(series, [each.keyframe for each in series]), _series_kind):
+        if len(alike) > 1:  # pages that were saved one call at a time
+            found.append(replace(_page_frames([each.keyframe for each in alike], options), name=alike[0].name))
+        else:
+            found.append(replace(_series_frames(file, tiff, alike[0], options), name=alike[0].name))
+    return found
 
 
-def _check_page_chain(tiff: Any) -> None:
-    """tifffile reads a broken chain of pages as a shorter file. Only a stray link into the pixels is harmless."""
-    last = tiff.pages[len(tiff.pages) - 1].aspage()
-    if not last.dataoffsets:
-        raise cut_short(f"page {len(tiff.pages)} has no pixels")
-    layout, file = tiff.tiff, tiff.filehandle
-    file.seek(last.offset)
-    (tags,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
-    file.seek(tags * layout.tagsize, 1)
-    (link,) = struct.unpack(layout.offsetformat, file.read(layout.offsetsize))
-    if link and link >= _end_of_pixels(last):
-        raise cut_short(f"its pages break off after page {len(tiff.pages)}")
+def _open(path: Path, resources: ExitStack, **overrides: Any) -> Any:
+    """tifffile would guess the pages of an old ScanImage file, and hide which files a Micro-Manager stack is in."""
+    with path.open("rb") as file:
+        is_big = b"+" in file.read(4)
+    overrides |= {"is_mmstack": False} | ({} if is_big else {"is_scanimage": False})
+    return resources.enter_context(tifffile.TiffFile(path, **overrides))
 
 
-def _end_of_pixels(page: Any) -> int:
-    return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
+def _with_metadata_from(holder: Path, path: Path, resources: ExitStack) -> tuple[Path, Any]:
+    if not holder.exists():
+        raise InputError(f"its description is in {holder.name}, which is not beside it; copy that too")
+    if holder.suffix.lower() in (".ome", ".xml"):
+        check_whole_read(holder.stat().st_size, holder.name)
+        return path, _open(path, resources, omexml=holder.read_text(encoding="utf-8-sig"))
+    return holder, _open(holder, resources)
 
 
-def _check_pixels_are_there(tiff: Any) -> None:
-    first, last = tiff.pages.first, tiff.pages[len(tiff.pages) - 1].aspage()
-    found = sum(series.size for series in tiff.series)
-    promised = max(
-        (tiff.imagej_metadata or {}).get("images", 1) * first.size,
-        prod(tifffile.tifffile.shaped_description_metadata(first.shaped_description)["shape"])
-        if first.is_shaped
-        else 0,
+def _described_series(tiff: Any) -> list[Any]:
+    """None, if the description does not fit the pages: a part of a split ImageJ stack has the header of the whole."""
+    series = tiff.series if any(getattr(tiff, f"is_{kind}") for kind in DESCRIBED) else []
+    fits = all(
+        each.kind in DESCRIBED and (is_contiguous(tiff, each) or len(each) * each.keyframe.size == each.size)
+        for each in series
     )
-    ends = [_end_of_pixels(last), last.offset]
-    ends += [series.dataoffset + series.nbytes for series in tiff.series if series.dataoffset is not None]
-    if found < promised or max(ends) > tiff.filehandle.size:
-        raise cut_short("it holds fewer pixels than its header says")
-    ends += [tag.valueoffset + tag.valuebytecount for page in (first, last) for tag in page.tags]
-    if not first.subifds and tiff.filehandle.size - max(ends) >= max(first.nbytes, 1024):
-        raise cut_short("it holds more pixels than its header says")
+    if fits and series and series[0].kind == "imagej":
+        fits = len(tiff.pages) * tiff.pages.first.size <= series[0].size
+    return series if fits else []
+
+
+def _originals(images: list[Any], pages: list[Any]) -> list[Any]:
+    """Without those that the file marks as a reduced copy or a mask."""
+    return [image for image, page in zip(images, pages, strict=True) if not (page.is_reduced or page.is_mask)] or images
+
+
+def _kind_of(page: Any) -> Hashable:
+    """What the pages of one scan share. Their compression may differ."""
+    colours = page.photometric if page.samplesperpixel == 1 else None
+    palette = page.colormap.tobytes() if colours == tifffile.PHOTOMETRIC.PALETTE else None
+    pitches = None if page.parent.is_imagej else page_pitches(page)
+    return page.shape, page.dtype, colours, palette, page.tags.valueof(ORIENTATION, 1), pitches
+
+
+def _series_kind(series: Any) -> Hashable:
+    is_one_frame = series.size == series.keyframe.size and not (series.axes == "SYX" and series.kind == "shaped")
+    return (_kind_of(series.keyframe), series.name) if is_one_frame else id(series)
 
 
 class _Pages:
-    """A series as an array that decodes only the pages asked for."""
+    """Pages as an array that decodes only those asked for."""
 
-    def __init__(self, series: Any) -> None:
-        self._series, self.shape, self.dtype = series, series.shape, series.dtype
-        check_whole_read(series.keyframe.nbytes, "a page")
-        self._outer = next(axis for axis in range(len(self.shape)) if prod(self.shape[axis:]) == series.keyframe.size)
-        self._numbers = np.arange(len(series)).reshape(self.shape[: self._outer])
+    def __init__(self, pages: Sequence[Any], first: Any, shape: tuple[int, ...]) -> None:
+        self._pages, self.shape, self.dtype = pages, shape, first.dtype
+        check_whole_read(first.nbytes, "a page")
+        if first.compression not in tifffile.TIFF.DECOMPRESSORS:
+            raise InputError("retinad cannot decode its kind of compression; save it uncompressed")
+        self._outer = next(axis for axis in range(len(shape)) if prod(shape[axis:]) == first.size)
+        self._numbers = np.arange(len(pages)).reshape(shape[: self._outer])
 
     def __getitem__(self, key: Key) -> Pixels:
         numbers = self._numbers[key[: self._outer]]
-        pages = [self._series[int(number)] for number in numbers.flat]
-        if any(page is None for page in pages):
-            raise cut_short("a page that its header names is not there")
-        decoded: Any = pages[0].asarray() if len(pages) == 1 else np.stack([page.asarray() for page in pages])
+        planes = [self._decoded(self._pages[int(number)]) for number in numbers.flat]
+        decoded: Any = planes[0] if len(planes) == 1 else np.stack(planes)
         return np.asarray(decoded.reshape(numbers.shape + self.shape[self._outer :])[..., *key[self._outer :]])
 
+    @staticmethod
+    def _decoded(page: Any) -> Pixels:
+        if not (file := page.parent.filehandle).closed:
+            return np.asarray(page.asarray())
+        file.open()  # another file of an OME image
+        with file:
+            return np.asarray(page.asarray())
 
-def _series_frames(file: FileIO, tiff: Any, series: Any, options: ReadOptions) -> Frames:
+    def present(self, axes: str) -> Indices:
+        """The frames that have all their pages."""
+        there: Any = np.array([page is not None for page in self._pages]).reshape(self._numbers.shape)
+        outer = axes[: self._outer]
+        order = [outer.index(axis) for axis in f"{FRAME_AXES}c" if axis in outer]
+        there = there.transpose(order).all(axis=-1) if "c" in outer else there.transpose(order)
+        return Indices(np.flatnonzero(there).tolist())
+
+
+def _page_frames(pages: list[Any], options: ReadOptions) -> Frames:
+    """Pages of one kind, in the order of the file."""
+    first, channels = pages[0], max(1, interleaved_channels(pages[0]))
+    channels = 1 if channels > MOST_CHANNELS and first.parent.is_imagej else channels
+    if len(pages) % channels:
+        raise cut_short(f"its last frame lacks some of its {channels} channels")
+    outer = {axis: size for axis, size in (("z", len(pages) // channels), ("c", channels)) if size > 1}
+    own = (
+        "zyx" if first.axes == "SYX" and not outer and first.shape[0] > MOST_CHANNELS else first.axes.replace("S", "c")
+    )
+    array = _Pages(pages, first, (*outer.values(), *first.shape))
+    spacing_um, interval_s = page_pitches(first)
+    axes = name_axes(array.shape, options.axes or "".join(outer) + own)
+    return _as_shown(frames_of(array, axes, spacing_um=spacing_um, interval_s=interval_s), first)
+
+
+def _series_frames(
+    file: FileIO, tiff: Any, series: Any, options: ReadOptions, pitches: Pitches | None = None
+) -> Frames:
     axes = name_axes(series.shape, options.axes or _axes(tiff, series))
-    spacing_um, interval_s = read_spacing(tiff, series.keyframe)
+    spacing_um, interval_s = pitches or page_pitches(series.keyframe)
     video = True if "T" in series.axes else False if "Z" in series.axes and spacing_um[0] else None
     described: dict[str, Any] = {"video": video, "spacing_um": spacing_um, "interval_s": interval_s}
-    if series.dataoffset is None or series.keyframe.parent is not tiff:
-        return frames_of(_Pages(series), axes, **described)
-    return FileArray(file, series.dataoffset, series.shape, series.dtype.newbyteorder(tiff.byteorder)).frames(
-        axes, **described
-    )
+    if is_contiguous(tiff, series):
+        array = FileArray(file, series.dataoffset, series.shape, series.dtype.newbyteorder(tiff.byteorder))
+        return _as_shown(array.frames(axes, **described), series.keyframe)
+    pages = _Pages(list(series), series.keyframe, series.shape)
+    frames = frames_of(pages, axes, **described)
+    return _as_shown(frames.having(pages.present(axes)) if None in series.pages else frames, series.keyframe)
 
 
-def _axes(tiff: Any, series: Any) -> str:
+def _ome_images(path: Path, file: FileIO, tiff: Any, series: list[Any], options: ReadOptions) -> list[Frames]:
+    """An image may be spread over files. The frames of one that is not there are missing."""
+    root = ElementTree.fromstring(tiff.ome_metadata)
+    names = {each.text: each.get("FileName", path.name) for each in root.iterfind(".//{*}TiffData/{*}UUID")}
+    names |= {own: path.name} if (own := root.get("UUID")) in names else {}
+    files = tuple(path.parent / name for name in dict.fromkeys(names.values())) if len(names) > 1 else ()
+    if not files and any(None in each.pages for each in series):
+        raise cut_short("a page that its header names is not there")
+    for other in files:
+        if other != path and other.exists() and other.stat().st_size:
+            with ExitStack() as resources:
+                check_page_chain(_open(other, resources))
+    images, found = iter(root.findall("{*}Image")[: limits.SCAN_FRAMES]), []
+    for each in series:  # tifffile leaves out an image that has no pixels
+        image = next(image for image in images if _describes(image, each))
+        pitches = ome_pitches(image.findall("{*}Pixels")[0])
+        found.append(replace(with_ome_names(_series_frames(file, tiff, each, options, pitches), image), files=files))
+    return _originals(found, [each.keyframe for each in series])
+
+
+def _describes(image: ElementTree.Element, series: Any) -> bool:
+    pixels = image.findall("{*}Pixels")[0]
+    is_named = not image.get("Name") or image.get("Name") == series.name
+    return bool(is_named and prod(int(pixels.attrib[f"Size{axis}"]) for axis in "XYZCT") == series.size)
+
+
+def _axes(tiff: Any, series: Any) -> str | None:
+    """None, if only the shape tells."""
     labels: str = series.axes
     # tifffile saves an unlabelled stack of 3 or 4 frames as planar RGB, and others as channels in ImageJ and OME files.
-    unlabelled = series.kind == "shaped" and "axes" not in tiff.shaped_metadata[0]
+    unlabelled = series.kind == "shaped" and "axes" not in tiff.shaped_metadata[tiff.series.index(series)]
     if (labels == "SYX" and unlabelled) or (labels in ("CYX", "SYX") and series.shape[0] > MOST_CHANNELS):
         return "zyx"
     if unlabelled and series.keyframe.samplesperpixel == 1:
-        return {2: "yx", 3: "zyx", 4: "zyxc" if series.shape[-1] == 1 else "zcyx"}.get(series.ndim, "tzcyx")
+        return None if series.ndim <= 4 else "tzcyx"
     channel = "S" if "S" in labels else "C"
     others = "".join(label for label in labels if label not in "YX" + channel)
     for_frames = iter("zt" if others == "ZT" else "tz" if len(others) > 1 else "z")
     return "".join("c" if label == channel else label if label in "YX" else next(for_frames, "?") for label in labels)
 
 
-def _joined(parts: list[Frames]) -> Frames:
-    """Pages that were saved one call at a time are series of their own."""
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    for part in parts:
-        if (part.geometry.shape, part.geometry.dtype) != (first.geometry.shape, first.geometry.dtype):
-            kinds = " and ".join(f"{each.geometry.shape} {each.geometry.dtype}" for each in (first, part))
-            raise InputError(f"it holds images of different kinds, {kinds}; save each kind in a file of its own")
-    starts = [0, *accumulate(map(len, parts))]
-
-    def read(index: int) -> Pixels:
-        number = bisect_right(starts, index) - 1
-        return parts[number].read(index - starts[number])
-
-    return Frames(first.geometry, starts[-1], read)
-
-
-def _through_palette(frames: Frames, colormap: Any) -> Frames:
-    palette = (colormap >> 8 if colormap.max() > 255 else colormap).astype(np.uint8)
-    geometry = replace(frames.geometry, shape=(3, *frames.geometry.shape), dtype=palette.dtype)
-    return replace(frames, geometry=geometry, read=lambda index: palette[:, frames.read(index)])
+def _as_shown(frames: Frames, page: Any) -> Frames:
+    """With what the page says of its colours and its orientation."""
+    frames = replace(frames, preallocatable=page.compression == tifffile.COMPRESSION.NONE)
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not page.parent.is_imagej:  # ImageJ's are for display
+        frames = through_palette(frames, page.colormap)
+    elif page.photometric == tifffile.PHOTOMETRIC.MINISWHITE and "PhotometricInterpretation" in page.tags:
+        inverted_from = inversion_of(frames.geometry.dtype, page.bitspersample)
+        frames = replace(frames, geometry=replace(frames.geometry, inverted_from=inverted_from))
+    elif page.samplesperpixel > 1:
+        frames = without_false_colour(frames)
+    return oriented(frames, int(page.tags.valueof(ORIENTATION, 1)))

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf, prod
+from operator import mul
 from typing import Any
 
 import numpy as np
 
+from retinad.arrays import Pixels
 from retinad.errors import InputError
 from retinad.frames import limits
 
@@ -28,6 +30,7 @@ class Geometry:
     channels: tuple[str, ...] = ()  # their names, if they have any
     repeats: int = 1  # consecutive frames that show one position
     frames_per_volume: int | None = None  # for volumes in time
+    inverted_from: int | None = None  # of an inverted grey scale: this minus a value is the right way up
 
     def __post_init__(self) -> None:
         if self.channels and len(self.channels) != self.channel_count:
@@ -36,6 +39,10 @@ class Geometry:
             raise InputError(f"repeats must be from 1 to the limit of {limits.REPEATS}, not {self.repeats}")
         if self.frames_per_volume is not None and (self.frames_per_volume < 1 or self.frames_per_volume % self.repeats):
             raise InputError(f"{self.frames_per_volume} frames are no whole volume with {self.repeats} repeats")
+        if self.inverted_from and self.dtype.kind in "iu":
+            span = np.iinfo(self.dtype)
+            if not span.min <= self.inverted_from <= span.max:
+                raise InputError(f"inverted_from is {self.inverted_from}, which {self.dtype.name} cannot hold")
 
     def arranged_as(self, shape: tuple[int, ...], axes: str) -> "Geometry":
         """With the repeats and the volumes of an array that has these axes."""
@@ -44,7 +51,11 @@ class Geometry:
         return replace(self, repeats=repeats, frames_per_volume=sizes["z"] * repeats if has_volumes else None)
 
     def described(
-        self, channels: Sequence[str] | None, repeats: int | None, frames_per_volume: int | None
+        self,
+        channels: Sequence[str] | None,
+        repeats: int | None,
+        frames_per_volume: int | None,
+        inverted_from: int | None = None,
     ) -> "Geometry":
         """With what a sender or a user states, which must agree with the array's own axes."""
         if self.repeats > 1 and repeats not in (None, self.repeats):
@@ -56,7 +67,14 @@ class Geometry:
             channels=tuple(channels or self.channels),
             repeats=self.repeats if repeats is None else repeats,
             frames_per_volume=self.frames_per_volume if frames_per_volume is None else frames_per_volume,
+            inverted_from=self.inverted_from if inverted_from is None else inverted_from,
         )
+
+    def upright(self, frame: Pixels) -> Pixels:
+        """The frame with bright as high values."""
+        if self.inverted_from is None:
+            return frame
+        return ~frame if frame.dtype == bool else np.asarray(frame.dtype.type(self.inverted_from) - frame)
 
     def with_pitches(self, spacing_um: Sequence[float | None] | None, interval_s: float | None) -> "Geometry":
         """`spacing_um` is for the positions, rows and columns, or for the last two."""
@@ -139,7 +157,7 @@ class Geometry:
     @property
     def attributes(self) -> dict[str, Any]:
         """What OME-Zarr's own metadata does not hold, as `described` takes it."""
-        return {"channels": self.channels, "repeats": self.repeats, "frames_per_volume": self.frames_per_volume}
+        return {key: getattr(self, key) for key in ("channels", "repeats", "frames_per_volume", "inverted_from")}
 
     def multiscale(self, name: str) -> dict[str, Any]:
         steps = self.steps
@@ -152,13 +170,21 @@ class Geometry:
         return {"name": name, "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": [scale]}]}
 
 
+def inversion_of(dtype: np.dtype[Any], bits: int | None) -> int:
+    """The `inverted_from` that mirrors the range of values with so many bits. Floats are taken to end at 1."""
+    return int(2 ** (bits or 8 * dtype.itemsize) - 1) if dtype.kind == "u" else -1 if dtype.kind == "i" else 1
+
+
 _UNITS = {"nanometer": 1e-3, "micrometer": 1.0, "millimeter": 1e3, "meter": 1e6, "millisecond": 1e-3, "second": 1.0}
 
 
 def read_multiscale(multiscale: dict[str, Any]) -> tuple[str, dict[str, float]]:
     """The axes of an OME-Zarr image, and the steps that have a unit."""
-    axes = multiscale["axes"]
-    scale = multiscale["datasets"][0]["coordinateTransformations"][0]["scale"]
+    axes = [{"name": axis} if isinstance(axis, str) else axis for axis in multiscale.get("axes", "tczyx")]  # before 0.4
+    scale = [1.0] * len(axes)
+    for holder in (multiscale["datasets"][0], multiscale):
+        for transformation in holder.get("coordinateTransformations") or ():
+            scale = list(map(mul, scale, transformation.get("scale", [1.0] * len(axes))))
     steps = {
         axis["name"].lower(): step * _UNITS[axis["unit"]]
         for axis, step in zip(axes, scale, strict=True)

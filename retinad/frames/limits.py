@@ -21,12 +21,13 @@ REPEATS = 256  # of one position; they are in memory together
 LABELS = 64
 LABEL_LENGTH = 1_000
 OPEN_SCANS = 1_000
+SENDER_NAMES = 32  # that one connection's open scans are kept apart by
 FILE_BYTES = 256 * 1024 * MIB
 WHOLE_READ_BYTES = 2048 * MIB  # for the parts of a file that its library cannot decode frame by frame
 
 
 def check_frame(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    """Refuse a frame that holds no real numbers, or is past the"""
+    """Refuse a frame that holds no real numbers, or is past the limits."""
     if dtype.kind not in "buif" or dtype.itemsize > 8:
         raise InputError(f"dtype {dtype.name} is not supported: pixels are integers or floats of up to 64 bits")
     if min(shape) < 1:

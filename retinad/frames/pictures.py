@@ -1,18 +1,21 @@
 """Decode the PNG, JPEG and BMP pictures that both messages and files hold."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 
 import imagecodecs
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from retinad.arrays import Pixels
-from retinad.errors import InputError, cut_short
+from retinad.errors import InputError, cut_short, damaged
 from retinad.frames.limits import check_frame
 
 JPEG_END = b"\xff\xd9"
+EXIF_BYTES = 2**12  # at the end of a PNG, in which EXIF is looked for
+SIDEWAYS = (5, 6, 7, 8)  # the orientations whose rows are stored as columns
 
 
 @contextmanager
@@ -24,9 +27,27 @@ def opened_picture(data: bytes) -> Iterator[Image.Image]:
     except InputError:
         raise
     except UnidentifiedImageError:
-        raise InputError("it is not a PNG, JPEG or BMP picture") from None
-    except (OSError, RuntimeError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"the picture cannot be decoded: {error}") from None
+        raise damaged("a PNG, JPEG or BMP picture") from None
+    except (OSError, RuntimeError, SyntaxError, ValueError, EOFError, struct.error):
+        raise damaged("a whole picture") from None
+    except Image.DecompressionBombError:
+        raise InputError("the picture has more pixels than the limit") from None
+
+
+def is_animated(picture: Image.Image) -> bool:
+    return picture.format == "PNG" and getattr(picture, "n_frames", 1) > 1
+
+
+def orientation_of(picture: Image.Image, data: bytes) -> int:
+    """Pillow would decode a whole PNG to look for the tag."""
+    has_exif = "exif" in picture.info or (picture.format == "PNG" and b"eXIf" in data[-EXIF_BYTES:])
+    return int(picture.getexif().get(ExifTags.Base.Orientation, 1)) if has_exif else 1
+
+
+def turned(frame: Pixels, orientation: int) -> Pixels:
+    """The frame as it is to be seen, given the orientation tag of EXIF or TIFF."""
+    frame = frame.swapaxes(-1, -2) if orientation in SIDEWAYS else frame
+    return frame[..., :: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
 def pixels_of(picture: Image.Image, data: bytes) -> Pixels:
@@ -42,7 +63,9 @@ def pixels_of(picture: Image.Image, data: bytes) -> Pixels:
 def decode_picture(data: bytes) -> Pixels:
     """One frame, channels first."""
     with opened_picture(data) as picture:
-        return pixels_of(picture, data)
+        if is_animated(picture):
+            raise InputError("the PNG is animated; send each of its frames on its own")
+        return turned(pixels_of(picture, data), orientation_of(picture, data))
 
 
 def plain_channels(frames: Iterable[Pixels]) -> int | slice:

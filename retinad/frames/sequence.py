@@ -1,12 +1,23 @@
 """Frames of one geometry, read one at a time: what a file, an array or a stored image gives."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
 
 from retinad.arrays import Pixels
 from retinad.frames.geometry import Geometry, Spacing
 from retinad.frames.indices import Indices
 from retinad.frames.labels import LabelValues
+
+
+class Slot(NamedTuple):
+    """Where a frame says that it belongs, as a DICOM slice does."""
+
+    series: str
+    number: int | None
+    position_mm: tuple[float, ...] = ()
+    orientation: tuple[float, ...] = ()  # the directions of its rows and its columns
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,10 @@ class Frames:
     only: Indices | None = None  # the frames that exist, if some do not
     random_access: bool = True
     labels: LabelValues = field(default_factory=dict)
+    name: str = ""  # of this series, among those of its file or folder
+    files: tuple[Path, ...] = ()  # all that its file's series are spread over, there or not
+    slots: tuple[Slot, ...] = ()  # one for each frame, if other files may hold more of its series
+    preallocatable: bool = False  # space that is not yet written reads as blank pixels
 
     @property
     def present(self) -> Indices | range:
@@ -35,3 +50,17 @@ class Frames:
 
     def __iter__(self) -> Iterator[Pixels]:
         return map(self.read, self.present)
+
+    def mapped(self, change: Callable[[Pixels], Pixels], geometry: Geometry) -> "Frames":
+        """With each frame changed, into one of that geometry."""
+        return replace(self, geometry=geometry, read=lambda index: change(self.read(index)))
+
+    def having(self, present: Indices) -> "Frames":
+        """With the others missing."""
+        return replace(self, only=None if len(present) == self.length else present)
+
+    def upright(self) -> "Frames":
+        """With an inverted grey scale turned the right way up."""
+        if self.geometry.inverted_from is None:
+            return self
+        return self.mapped(self.geometry.upright, replace(self.geometry, inverted_from=None))

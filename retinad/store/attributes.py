@@ -58,6 +58,7 @@ class Step(BaseModel, frozen=True):
     name: Annotated[str, AfterValidator(checked_name)] | None = None
     input: str | None = None  # "raw" or an earlier step's name; by default the last image
     channels: ChannelChoice | None = None  # by name or number; the others pass through
+    dtype: Literal["float32", "input"] | None = None  # of its image; "input" is that of the raw frames
 
 
 class Recipe(Step, frozen=True):

@@ -1,8 +1,8 @@
 """Copy a scan into the forms that other tools need."""
 
 import shutil
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from math import prod
 from pathlib import Path
@@ -12,26 +12,37 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from retinad.arrays import Pixels
+from retinad.arrays import Pixels, converted
 from retinad.errors import UsageError
 from retinad.formats.csv_tables import write_csv
-from retinad.formats.writers import Numbered, write_tiff
-from retinad.frames.labels import LabelValues
+from retinad.formats.picture_writers import write_en_face, write_pngs
+from retinad.formats.writers import Numbered, Outgoing, check_room, tiff_dtype, write_tiff
+from retinad.frames.geometry import Geometry
 from retinad.frames.limits import MIB
+from retinad.frames.sequence import Frames
 from retinad.frames.tables import labelled
 from retinad.settings import unknown
 from retinad.store.attributes import write_attributes
 from retinad.store.layout import FILE_LIST, FRAME_LOG, ROUTE_REMOVED
-from retinad.store.omezarr import ENDING, OmeImage
+from retinad.store.omezarr import OmeImage
 from retinad.store.scan import Scan, Stored, StoredFrames
+from retinad.version import __version__
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
-ZLIB: Any = {"id": "zlib", "level": 1}  # every Zarr v2 reader has it
+GZIP: Any = {"id": "gzip", "level": 1}  # MATLAB, TensorStore and ngff-zarr all have it
 SHARD_BYTES = 128 * MIB
+WHOLE_DTYPES = (np.dtype(np.uint8), np.dtype(np.uint16))  # all that PNG and DICOM hold
 
 
-def _numbered(frames: StoredFrames, progress: Progress) -> Numbered:
-    return progress(((index, frames.image.read(index)) for index in frames.present), len(frames.present))
+@dataclass(frozen=True)
+class Choices:
+    dtype: str | None = None  # "input" or "float32"; by default the image's own
+    channel: str | None = None  # by name or number
+    tags: Mapping[str, str] = field(default_factory=dict)  # of DICOM, by keyword
+
+
+def _numbered(frames: Frames, progress: Progress) -> Numbered:
+    return progress(((index, frames.read(index)) for index in frames.present), len(frames.present))
 
 
 def _attributes(stored: Stored) -> dict[str, Any]:
@@ -39,14 +50,14 @@ def _attributes(stored: Stored) -> dict[str, Any]:
     return stored.metadata | ({"missing": stored.gaps} if isinstance(stored, StoredFrames) else {})
 
 
-def _fill(array: Any, frames: StoredFrames, progress: Progress) -> None:
+def _fill(array: Any, geometry: Geometry, frames: Numbered) -> None:
     """Write one shard, or without shards one chunk, at a time."""
-    geometry, unit = frames.image.geometry, array.shards or array.chunks
+    unit = array.shards or array.chunks
 
     def corner_of(item: tuple[int, Pixels]) -> list[int]:
         return [at - at % size for at, size in zip(geometry.place_of(item[0]), unit, strict=True)]
 
-    for corner, members in groupby(_numbered(frames, progress), corner_of):
+    for corner, members in groupby(frames, corner_of):
         sizes = np.minimum(unit, np.subtract(array.shape, corner))
         block: Pixels = np.full(sizes, array.fill_value, geometry.dtype)
         for index, frame in members:
@@ -64,10 +75,9 @@ def _shard_shape(frames: StoredFrames) -> tuple[int, ...]:
     return tuple(sizes if len(sizes) == len(geometry.axes) else [1, *sizes])
 
 
-def _layout(frames: StoredFrames) -> dict[str, Any]:
-    geometry = frames.image.geometry
+def _layout(geometry: Geometry, length: int) -> dict[str, Any]:
     return {
-        "shape": geometry.stored_shape(len(frames)),
+        "shape": geometry.stored_shape(length),
         "chunks": tuple(geometry.chunk_shape),
         "dtype": geometry.dtype,
         "fill_value": np.nan if geometry.dtype.kind == "f" else 0,
@@ -75,25 +85,98 @@ def _layout(frames: StoredFrames) -> dict[str, Any]:
     }
 
 
-def export_tiff(frames: StoredFrames, labels: LabelValues, path: Path, progress: Progress) -> None:
-    geometry = frames.image.geometry
-    described = {key: value for key, value in _attributes(frames).items() if key in ("missing", "recipe", "complete")}
-    write_tiff(
-        path, _numbered(frames, progress), geometry, len(frames), described | geometry.attributes | {"labels": labels}
-    )
+def _description(scan: Scan, stored: StoredFrames, geometry: Geometry) -> dict[str, Any]:
+    """What every copy says of itself. `steps` are the recipes that led to it, the last of which is `recipe`."""
+    infos = dict(zip(scan.results, scan.result_infos.values(), strict=True))
+    steps, info = list[dict[str, Any]](), infos.pop(stored.name, None)
+    while info:
+        steps.insert(0, info.recipe.model_dump(mode="json"))
+        info = infos.pop(info.made_from, None)
+    return geometry.attributes | {
+        "retinad_version": __version__,
+        "scan": scan.id or scan.path.name,
+        "labels": scan.labels,
+        "image": stored.name,
+        "recipe": steps[-1] if steps else None,
+        "steps": steps,
+        "complete": stored.complete,
+        "missing": stored.gaps,
+    }
 
 
-def export_zarr2(frames: StoredFrames, labels: LabelValues, path: Path, progress: Progress) -> None:
+def _one_channel(frames: Frames, choice: str) -> Frames:
+    geometry = frames.geometry
+    known = {str(number): number for number in range(geometry.channel_count)}
+    known |= {name: number for number, name in enumerate(geometry.channels)}
+    if choice not in known:
+        raise UsageError(unknown("channel", choice, known))
+    number, shape = known[choice], geometry.shape[-2:]
+    chosen = replace(geometry, shape=shape, channels=geometry.channels[number : number + 1])
+    return frames.mapped(lambda frame: frame.reshape(-1, *shape)[number], chosen)
+
+
+def _as_dtype(frames: Frames, dtype: np.dtype[Any]) -> Frames:
+    return frames.mapped(lambda frame: converted(frame, dtype), replace(frames.geometry, dtype=dtype))
+
+
+def _as_whole_numbers(frames: Frames, raw_dtype: np.dtype[Any]) -> tuple[Frames, dict[str, float]]:
+    """In the raw frames' 8 or 16 bits, or else with their range spread over 16: value = offset + scale * stored."""
+    if raw_dtype in WHOLE_DTYPES:
+        return _as_dtype(frames, raw_dtype), {}
+    ends = [
+        float(end)
+        for frame in frames
+        if (known := frame[np.isfinite(frame)]).size
+        for end in (known.min(), known.max())
+    ]
+    offset, span = min(ends, default=0.0), max(ends, default=0.0) - min(ends, default=0.0)
+    is_exact = frames.geometry.dtype.kind != "f" and span < 2**16
+    scale = 1.0 if is_exact or not span else span / (2**16 - 1)
+    spread = frames.mapped(lambda frame: (frame.astype(float) - offset) / scale, frames.geometry)
+    return _as_dtype(spread, np.dtype(np.uint16)), {"offset": offset, "scale": scale}
+
+
+def export_image(scan: Scan, stored: StoredFrames, kind: str, path: Path, choices: Choices, progress: Progress) -> None:
+    """One image of a scan, the right way up, as ome-tiff, zarr2, dicom, png or en-face."""
+    frames, mapping = stored.frames(scan.labels).upright(), dict[str, float]()
+    if choices.channel is not None:
+        frames = _one_channel(frames, choices.channel)
+    if kind in ("dicom", "png"):
+        frames, mapping = _as_whole_numbers(frames, scan.raw.dtype)
+    elif choices.dtype:
+        frames = _as_dtype(frames, scan.raw.dtype if choices.dtype == "input" else np.dtype(choices.dtype))
+    geometry, present = frames.geometry, len(frames.present)
+    image = Outgoing(_numbered(frames, progress), geometry, len(frames), _description(scan, stored, geometry) | mapping)
+    if kind == "ome-tiff":
+        check_room(path, replace(geometry, dtype=tiff_dtype(geometry.dtype)), present, len(frames))
+        write_tiff(path, image)
+    elif kind == "en-face":
+        check_room(path, replace(geometry, shape=(*geometry.shape[:-2], 1, geometry.shape[-1])), present, len(frames))
+        write_en_face(path, image)
+    elif kind == "dicom":
+        from retinad.formats.dicom_writer import given_tags, write_dicom
+
+        check_room(path, geometry, present)
+        write_dicom(path, image, list(frames.present), given_tags(choices.tags))
+    elif kind == "png":
+        check_room(path, geometry, present)
+        write_pngs(path, image)
+    else:
+        check_room(path, geometry, present)
+        _write_zarr2(path, image, _attributes(stored))
+
+
+def _write_zarr2(path: Path, image: Outgoing, stored_attributes: dict[str, Any]) -> None:
     """OME-Zarr 0.4, which is Zarr v2."""
-    multiscale = frames.image.geometry.multiscale(frames.path.name.removesuffix(ENDING)) | {"version": "0.4"}
-    attributes = {"multiscales": [multiscale], "retinad_export": _attributes(frames) | {"labels": labels}}
+    multiscale = image.geometry.multiscale(image.description["image"]) | {"version": "0.4"}
+    attributes = {"multiscales": [multiscale], "retinad_export": stored_attributes | image.description}
     array = zarr.create_group(path, zarr_format=2, attributes=attributes).create_array(
         "0",
-        compressors=ZLIB,
+        compressors=GZIP,
         chunk_key_encoding={"name": "v2", "separator": "/"},
-        **_layout(frames),
+        **_layout(image.geometry, image.length),
     )
-    _fill(array, frames, progress)
+    _fill(array, image.geometry, image.frames)
 
 
 def export_table(scan: Scan, result: str | None, name: str | None, stem: str, path: Path) -> str:
@@ -108,7 +191,7 @@ def export_table(scan: Scan, result: str | None, name: str | None, stem: str, pa
             if name
             else f"name a table with --table; the scan has {', '.join(tables) or 'none'}"
         )
-    write_csv(path, labelled(tables[name], scan.labels))
+    write_csv(path, labelled(tables[name], {"scan": scan.id or scan.path.name} | scan.labels))
     return name
 
 
@@ -134,7 +217,7 @@ def export_sharded(scan: Scan, path: Path, progress: Progress) -> None:
             compressors=[ZstdCodec(level=1), Crc32cCodec()],
             chunk_key_encoding={"name": "default", "separator": "."},
             dimension_names=list(geometry.axes),
-            **_layout(stored),
+            **_layout(geometry, len(stored)),
         )
-        _fill(array, stored, progress)
+        _fill(array, geometry, _numbered(stored.frames({}), progress))
         OmeImage(copy, geometry, len(stored)).save_attributes(_attributes(stored))

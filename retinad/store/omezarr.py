@@ -59,7 +59,7 @@ class OmeImage:
             sizes = dict(zip(array["dimension_names"], array["shape"], strict=True))
             shape, dtype = tuple(sizes[axis] for axis in "cyx" if axis in sizes), np.dtype(array["data_type"])
             geometry = Geometry(shape, dtype, "z" not in sizes, spacing_of(steps), steps.get("t"))
-            geometry = geometry.described(own.get("channels"), own.get("repeats"), own.get("frames_per_volume"))
+            geometry = geometry.described(**{key: own.get(key) for key in geometry.attributes})
             is_sharded = array["codecs"][0]["name"] == "sharding_indexed"
         except (ValueError, KeyError, TypeError):
             raise InputError(f"the metadata of {path} is damaged") from None

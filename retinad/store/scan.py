@@ -15,6 +15,8 @@ from retinad.arrays import Pixels
 from retinad.errors import InputError, UsageError
 from retinad.formats.csv_tables import read_csv
 from retinad.frames.indices import Indices, Ranges
+from retinad.frames.labels import LabelValues
+from retinad.frames.sequence import Frames
 from retinad.frames.tables import Table
 from retinad.settings import unknown
 from retinad.store.attributes import RawInfo, ResultInfo, StoredFile, read_attributes, read_info
@@ -133,6 +135,10 @@ class StoredFrames(Stored):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Pixels:
         return np.asarray(self[:], dtype)
+
+    def frames(self, labels: LabelValues) -> Frames:
+        """As a reader gives them."""
+        return Frames(self.image.geometry, len(self), self.image.read, only=self.present, labels=labels)
 
     def _frame(self, index: int) -> Pixels:
         if index in self.present:

@@ -125,6 +125,7 @@ class Publisher:
         channels: Sequence[str] | None = None,
         repeats: int | None = None,
         frames_per_volume: int | None = None,
+        inverted_from: int | None = None,
         time: Any = None,
         meta: Any = None,
     ) -> None:
@@ -143,7 +144,7 @@ class Publisher:
             "scan": scan,
         }
         fields |= {"spacing_um": spacing_um, "interval_s": interval_s, "time": time, "meta": meta}
-        fields |= {"labels": labels and dict(labels), "channels": channels}
+        fields |= {"labels": labels and dict(labels), "channels": channels, "inverted_from": inverted_from}
         pixels = array.tobytes()
         message = _checked(
             fields | {"index": index, "repeats": repeats, "frames_per_volume": frames_per_volume}, pixels

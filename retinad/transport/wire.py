@@ -59,6 +59,7 @@ class Header(BaseModel):
     channels: ChannelNames | None = None
     repeats: int | None = Field(None, ge=1, le=limits.REPEATS)
     frames_per_volume: int | None = Field(None, ge=1, le=limits.SCAN_FRAMES)
+    inverted_from: int | None = Field(None, ge=-1, le=2**64 - 1)
     time: Any = None
     meta: Any = None
     end: bool | None = None
@@ -157,7 +158,7 @@ def _decode_frames(header: Header, pixels: Part) -> Message:
     spacing_um = header.spacing_um or UNKNOWN_SPACING
     geometry = Geometry(frames.shape[1:], frames.dtype.newbyteorder("="), video, spacing_um, header.interval_s)
     geometry = geometry.arranged_as(array.shape, axes).described(
-        header.channels, header.repeats, header.frames_per_volume
+        header.channels, header.repeats, header.frames_per_volume, header.inverted_from
     )
     return Message(header, frames, geometry, grey_from_colour)
 

@@ -65,6 +65,7 @@ def frame(output: Path, activity: Activity, scan: str, image: str, index: int) -
         stored, raw = (OmeImage.open(output / scan / name) for name in (f"{image}{ENDING}", RAW))
         is_reduced = stored.length == 1 and read_attributes(stored.path).get("raw_frames")  # one image for all
         pixels = stored.read(0 if is_reduced else index * stored.geometry.repeats // raw.geometry.repeats)
+        pixels = stored.geometry.upright(pixels)
     step = int(np.ceil(np.sqrt(pixels.size / MOST_PIXELS)))
     planes = pixels.reshape(-1, *pixels.shape[-2:])[:, ::step, ::step]
     return np.array(planes.shape, "<u4").tobytes() + planes.astype("<f4", copy=False).tobytes()

@@ -25,6 +25,7 @@ LATE_S = 120.0  # how long an ended scan takes late frames from a sender that na
 SCANS_SEARCHED = 3  # how many scans that share an id are searched for a frame sent twice
 
 Key = tuple[str | None, ...]
+_UNNAMED = 4  # the length of a key without a scan's id, before its sender's name
 
 
 def _key(run: str | None, scan: str | None, source: str, topic: str, connection: str = "") -> Key:
@@ -40,6 +41,7 @@ class Catalogue:
         self._output, self._routes = output, routes
         self._scans: dict[Key, dict[Path, str]] = {}  # each scan's modality, oldest scan first
         self._unnamed: dict[Path, Key] = {}
+        self._names: dict[Key, set[str | None]] = {}  # of the senders that share a connection
         self._last_start = datetime.fromtimestamp(0, UTC)
 
     def remember(self, folder: Path, info: RawInfo, idle_s: float) -> None:
@@ -58,11 +60,15 @@ class Catalogue:
             self._scans[key].pop(recording.folder, None)
             if not self._scans[key]:
                 del self._scans[key]
+                self._names.get(key[:_UNNAMED], set()).difference_update(key[_UNNAMED:])
+                if not self._names.get(key[:_UNNAMED], True):
+                    del self._names[key[:_UNNAMED]]
 
     def place(self, delivery: Delivery, message: Message) -> tuple[list[Recording], int]:
         """Stage a message. Returns the scans that it concerns, and how many of its frames were there already."""
         header = message.header
         key = _key(header.run, header.scan, delivery.source.name, delivery.topic, delivery.connection)
+        key += self._sender_name(key, header)
         same_id = self._with_same_id(key, header, delivery)
         alike = [each for each in same_id if delivery.relabels or _is_described_by(each, message)]
         if message.frames is None:
@@ -90,6 +96,16 @@ class Catalogue:
                 recording.end("end message", header.count)
             self.touched[recording] = None
         return concerned, duplicates
+
+    def _sender_name(self, key: Key, header: Header) -> Key:
+        """imagezmq names its sender. Where that is a caption of each frame, the names soon cease to count."""
+        name = (header.model_extra or {}).get("msg")
+        if header.scan is not None or not isinstance(name, str | int):
+            return ()
+        names = self._names.setdefault(key, set())
+        if len(names) < limits.SENDER_NAMES:
+            names.add(str(name))
+        return (str(name),) if str(name) in names else ()
 
     def _with_same_id(self, key: Key, header: Header, delivery: Delivery) -> list[Recording]:
         """The latest scans under a key: first the one that this connection is writing to, then the newest."""

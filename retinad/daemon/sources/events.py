@@ -1,7 +1,8 @@
-"""Collect the folders in which the operating system saw a change."""
+"""Collect the folders in which the operating system saw a change, and the files that it saw written to."""
 
 import logging
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -15,7 +16,7 @@ log = logging.getLogger("retinad")
 
 CHANGES = [
     *(events.FileCreatedEvent, events.FileModifiedEvent, events.FileMovedEvent, events.FileDeletedEvent),
-    *(events.FileClosedEvent, events.DirCreatedEvent, events.DirMovedEvent),
+    *(events.FileOpenedEvent, events.FileClosedEvent, events.DirCreatedEvent, events.DirMovedEvent),
 ]
 
 
@@ -25,8 +26,35 @@ class Changes(events.FileSystemEventHandler):
         self._root = root
         self._folders: set[str] = set()
         self._observer: BaseObserver | None = None
+        self._closed: set[str] = set()  # by a writer, and not opened since
+        self._unclosed: set[str] = set()
+
+    def is_unclosed(self, path: Path) -> bool:
+        """Whether a file was written to, and its writer has not closed it since. Only Linux reports closing."""
+        return str(path) in self._unclosed
+
+    def _follow_writers(self, event: events.FileSystemEvent) -> None:
+        """A change to a closed file is one of its times or its rights."""
+        path = os.fsdecode(event.src_path)
+        if isinstance(event, events.FileOpenedEvent):
+            self._closed.discard(path)
+        elif isinstance(event, events.FileModifiedEvent) and path not in self._closed:
+            self._unclosed.add(path)
+        elif isinstance(event, events.FileClosedEvent):
+            self._closed.add(path)
+            self._unclosed.discard(path)
+        elif isinstance(event, events.FileMovedEvent | events.FileDeletedEvent):
+            for paths in (self._closed, self._unclosed):
+                paths.discard(target := os.fsdecode(event.dest_path))
+                if path in paths:
+                    paths.remove(path)
+                    paths.update([target] if target else [])
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
+        if sys.platform == "linux" and ".zarr/" not in os.fsdecode(event.src_path):
+            self._follow_writers(event)
+        if isinstance(event, events.FileOpenedEvent):
+            return
         self._folders.add(os.fsdecode(event.dest_path or event.src_path).rpartition(os.sep)[0])
         self.woken.set()
 

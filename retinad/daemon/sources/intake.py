@@ -1,32 +1,32 @@
 """Turn finished files into scans, each frame once, however often they are offered."""
 
-import json
 import os
 import queue
 import threading
 import uuid
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from retinad.arrays import Pixels, same_pixels
 from retinad.daemon.config import WatchSource
 from retinad.daemon.recording.inbox import Delivery, Inbox
 from retinad.daemon.sources.finished import Stamp, stamp_of
+from retinad.daemon.sources.taken import Ledger, Source, Sources, Taken
 from retinad.errors import InputError
-from retinad.formats import as_one_scan
-from retinad.formats.names import natural_order, numbering
+from retinad.formats.files import SERIES_LABEL, open_pixels
+from retinad.formats.names import natural_order
+from retinad.formats.pieces import Assembly, Piece, assemble
 from retinad.frames.geometry import Geometry
 from retinad.frames.indices import Indices
 from retinad.frames.labels import LabelValues
 from retinad.frames.sequence import Frames
-from retinad.store import durable, layout
+from retinad.store import layout
 from retinad.store.attributes import RawInfo, read_info
 from retinad.store.omezarr import OmeImage
 from retinad.transport.wire import Header, Message, Refusal
-
-Files = dict[str, Stamp | None]  # by path within the watched folder, in frame order; None holds a frame's place
 
 
 class Stopped(Exception):
@@ -34,29 +34,21 @@ class Stopped(Exception):
 
 
 @dataclass(frozen=True)
-class Single:
-    """A finished file that holds one frame."""
+class Earlier:
+    """A stored scan that new frames may carry on."""
 
-    stamp: Stamp
-    geometry: Geometry
+    taken: Taken
+    image: OmeImage
     labels: LabelValues
+    sources: Sources
 
-
-@dataclass(frozen=True)
-class Taken:
-    folder: Path
-    run: str | None
-
-    def files(self) -> Files:
-        try:
-            listed = json.loads((self.folder / layout.FILE_LIST).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
-        return {file["path"]: Stamp(*map(file.get, Stamp._fields)) if "size" in file else None for file in listed}
-
-    def save_files(self, files: Files) -> None:
-        listed = [{"path": path, **(stamp._asdict() if stamp else {})} for path, stamp in files.items()]
-        durable.write_text(self.folder / layout.FILE_LIST, json.dumps(listed))
+    def is_labelled_as(self, labels: LabelValues, offered: Collection[str]) -> bool:
+        """Or lacked the JSON file that its files now have. The series gets its label once there is a second."""
+        if not self.sources:
+            return self.labels == labels
+        return self.labels | {SERIES_LABEL: ""} == labels | {SERIES_LABEL: ""} or all(
+            path in offered and not source.stamp.has_sidecar for path, source in self.sources.items()
+        )
 
 
 def _scan_id(path: str) -> str:
@@ -65,64 +57,105 @@ def _scan_id(path: str) -> str:
 
 
 class Intake:
-    def __init__(self, source: WatchSource, inbox: Inbox, stopping: threading.Event) -> None:
-        self.seen: dict[str, Stamp] = {}
+    def __init__(self, source: WatchSource, output: Path, inbox: Inbox, stopping: threading.Event) -> None:
+        self.ledger = Ledger(output, source.path)
         self._source, self._inbox, self._stopping = source, inbox, stopping
-        self._scans: dict[str | None, list[Taken]] = {}
+        self._scans: dict[str | None, list[Taken]] = defaultdict(list)  # by id, oldest first
+        self._root_series: dict[str, str] = {}  # the id of each DICOM series that lies directly in the folder
 
     def remember(self, scans: Iterable[tuple[Path, RawInfo]]) -> None:
-        for folder, info in scans:
-            if info.watched_folder == str(self._source.path):
-                self._scans.setdefault(info.scan, []).append(taken := Taken(folder, info.run))
-                self._see(taken.files())
+        own = [
+            (Taken(folder, info.run), info) for folder, info in scans if info.watched_folder == str(self._source.path)
+        ]
+        for taken, info in own:
+            self._scans[info.scan].append(taken)
+            if info.scan and "/" not in info.scan and (sources := taken.sources()):
+                self._root_series[next(iter(sources.values())).series] = info.scan
+        self.ledger.load(taken for taken, _ in own)
 
-    def _see(self, files: Files) -> None:
-        self.seen |= {path: stamp for path, stamp in files.items() if stamp}
+    def take_files(self, scan: str, stamps: Mapping[str, Stamp], series: Sequence[Frames]) -> None:
+        """The series of one file, or of those that they are spread over.
 
-    def take_files(self, scan: str, stamps: dict[str, Stamp], frames: Frames) -> None:
-        """One file, or one for each channel. A file that has grown carries on its scan; other pixels start one."""
+        One that has grown or been filled in carries on its scan; other pixels start one.
+        """
+        for number, frames in enumerate(series if self._unarchived(scan, stamps) else ()):
+            if not len(frames.present):
+                continue
+            key = (frames.files[0].name if frames.files else "") + (f"#{number + 1}" if number else "")
+            frames = self._oriented(self._checked(frames, stamps))
+            alike = self._alike(scan, key, frames.geometry)
+            earlier = next((each for each in alike if each.is_labelled_as(frames.labels, stamps)), None)
+            sources = {path: Source(stamp, 0, key) for path, stamp in stamps.items()}
+            self._store(scan, frames, sources, earlier if earlier and _carries_on(earlier.image, frames) else None)
+        self.ledger.note(stamps)
+
+    def take_pieces(self, folder: str, new: Mapping[str, tuple[Stamp, Piece]], held: Collection[str]) -> None:
+        """Pieces of one kind, with those taken before them. A `held` file among them keeps its place as a gap."""
+        sample = max((piece for _, piece in new.values()), key=lambda piece: len(piece.geometry.shape))
+        key = sample.slots[0].series if sample.slots else ""
+        scan = folder or self._root_series.setdefault(key, min(new, key=natural_order))
+        stamps = self._unarchived(scan, {path: stamp for path, (stamp, _) in new.items()})
+        pieces, latest, known = {path: new[path][1] for path in stamps}, list[Earlier](), dict[str, Source]()
+        for earlier in self._alike(scan, key, self._turned(sample.geometry), in_pieces=True) if stamps else ():
+            if known.keys().isdisjoint(earlier.sources) and earlier.is_labelled_as(sample.labels, stamps):
+                latest.append(earlier)
+                known |= earlier.sources
+                pieces = dict(self._pieces_of(earlier, sample, {*held, *stamps})) | pieces
+        sources = known | {path: Source(stamp) for path, stamp in stamps.items()}
+        names = [path.rpartition("/")[2] for path in held]
+        for assembly in assemble(list(pieces.values()), self._source, names) if stamps else ():
+            own = self._sources_of(assembly, sources, key)
+            if stamps.keys().isdisjoint(own):
+                continue
+            frames = self._oriented(assembly.frames)
+            unchanged = {source.start for path, source in own.items() if known.get(path) == source and not sample.slots}
+            related = (each for each in latest if not each.sources or not each.sources.keys().isdisjoint(own))
+            if before := next((each for each in related if _carries_on(each.image, frames, unchanged)), None):
+                self._store(scan, frames, own, before)
+                continue
+            there = [pieces[path] for path in own if path in stamps or pieces[path].path.exists()]
+            for whole in [assembly] if len(there) == len(own) else assemble(there, self._source, names):
+                self._store(scan, self._oriented(whole.frames), self._sources_of(whole, sources, key), None)
+        self.ledger.note(stamps)
+
+    def _sources_of(self, assembly: Assembly, sources: Sources, key: str) -> Sources:
+        indices = {path.relative_to(self._source.path).as_posix(): index for path, index in assembly.indices.items()}
+        return {path: Source(sources[path].stamp, index, key) for path, index in indices.items()}
+
+    def _pieces_of(self, earlier: Earlier, sample: Piece, but: Collection[str]) -> Iterator[tuple[str, Piece]]:
+        """Files that were deleted once taken still count, unless the last is gone: then the folder was emptied."""
+        root, geometry = self._source.path, replace(sample.geometry, shape=self._turned(earlier.image.geometry).shape)
+        last_is_there = any((root / path).exists() for path in list(earlier.sources)[-1:])
+        for path, source in earlier.sources.items():
+            is_current = path not in but and self.ledger.stamps.get(path, source.stamp)[:2] == source.stamp[:2]
+            if is_current and (last_is_there or (root / path).exists()):
+                piece = replace(sample, path=root / path, geometry=geometry)
+                if not sample.slots:
+                    yield path, piece
+                    continue
+                with suppress(InputError), open_pixels(piece.path, self._source) as series:
+                    yield from ((path, replace(piece, slots=frames.slots)) for frames in series[:1] if frames.slots)
+
+    def _unarchived(self, scan: str, stamps: Mapping[str, Stamp]) -> dict[str, Stamp]:
+        """Without the files that were taken as they are, into a scan that has left. Those are noted as taken."""
+        same = {path for path, stamp in stamps.items() if self.ledger.stamps.get(path, ())[:2] == stamp[:2]}
+        if same:
+            same -= {path for taken in self._scans[_scan_id(scan)] for path in taken.sources()}
+            self.ledger.note({path: stamps[path] for path in same})
+        return {path: stamp for path, stamp in stamps.items() if path not in same}
+
+    def _checked(self, frames: Frames, stamps: Mapping[str, Stamp]) -> Frames:
+        """A frame of a file that has changed meanwhile may be torn. Of an image's many files, the first is watched."""
+        files = [(self._source.path / path, stamp) for path, stamp in stamps.items()][: 1 if frames.files else None]
 
         def read(index: int) -> Pixels:
             frame = frames.read(index)
-            for path, stamp in stamps.items():
-                if not (file := self._source.path / path).is_dir() and stamp_of(file)[:2] != stamp[:2]:
+            for file, stamp in files:
+                if not file.is_dir() and stamp_of(file)[:2] != stamp[:2]:
                     raise InputError(f"{file} changed while it was being read")
             return frame
 
-        checked = self._oriented(replace(frames, read=read))
-        earlier = self._earlier(scan, checked.geometry, frames.labels, stamps)
-        carries_on = earlier and self._carries_on(earlier[1], checked, unchanged=set())
-        self._store(scan, checked, dict(stamps), earlier if carries_on else None)
-
-    def take_singles(self, folder: str, new: dict[str, Single], held: list[str]) -> None:
-        """Single frames of one kind. A `held` file that is numbered like them keeps its place as a gap."""
-        widest = max(new.values(), key=lambda single: len(single.geometry.shape))
-        geometry, labels = widest.geometry, widest.labels
-        earlier = self._earlier(folder, self._turned(geometry), labels, new)
-        before = earlier[0].files() if earlier else {}
-        if earlier and len(earlier[1].geometry.shape) > len(geometry.shape):
-            geometry = self._turned(earlier[1].geometry)
-        patterns = set(map(numbering, new))
-        files = {path: None for path in held if numbering(path) in patterns} | before
-        files |= {path: single.stamp for path, single in new.items()}
-        files = dict(sorted(files.items(), key=lambda item: natural_order(PurePosixPath(item[0]).name)))
-        frames = self._singles(files, geometry)
-        unchanged = {
-            index for index, pair in enumerate(zip(files.items(), before.items(), strict=False)) if pair[0] == pair[1]
-        }
-        # If the last file taken is gone, the folder was emptied for another acquisition.
-        last_is_there = not before or (self._source.path / next(reversed(before))).exists()
-        if not (earlier and last_is_there and self._carries_on(earlier[1], frames, unchanged)):
-            there = {path: stamp for path, stamp in files.items() if (self._source.path / path).exists()}
-            files = {path: None if path in held else stamp for path, stamp in there.items()}
-            earlier, frames = None, self._singles(files, geometry)
-        self._store(folder, replace(frames, labels=labels), files, earlier)
-
-    def _singles(self, files: Files, geometry: Geometry) -> Frames:
-        frames = as_one_scan([(self._source.path / path, geometry) for path in files], self._source)
-        return self._oriented(
-            replace(frames, only=Indices(index for index, stamp in enumerate(files.values()) if stamp))
-        )
+        return replace(frames, read=read)
 
     def _turned(self, geometry: Geometry) -> Geometry:
         return geometry.transposed() if self._source.depth_axis == "columns" else geometry
@@ -130,46 +163,30 @@ class Intake:
     def _oriented(self, frames: Frames) -> Frames:
         if self._source.depth_axis == "rows":
             return frames
-        return replace(
-            frames, geometry=frames.geometry.transposed(), read=lambda index: frames.read(index).swapaxes(-1, -2)
-        )
+        return frames.mapped(lambda frame: frame.swapaxes(-1, -2), frames.geometry.transposed())
 
-    def _earlier(
-        self, scan: str, geometry: Geometry, labels: LabelValues, offered: Collection[str]
-    ) -> tuple[Taken, OmeImage] | None:
-        """The latest scan of this file or folder with such frames, and these labels or none from a JSON file."""
-        for taken in reversed(self._scans.get(_scan_id(scan), [])):
-            with suppress(FileNotFoundError, InputError):
-                image = OmeImage.open(taken.folder / layout.RAW)
-                kinds = [(each.shape[-2:], each.dtype, each.attributes) for each in (image.geometry, geometry)]
-                if kinds[0] == kinds[1] and (
-                    read_info(RawInfo, image.path).labels == labels
-                    or all(
-                        path in offered and not (stamp and stamp.has_sidecar) for path, stamp in taken.files().items()
-                    )
-                ):
-                    return taken, image
-        return None
+    def _alike(self, scan: str, key: str, geometry: Geometry, in_pieces: bool = False) -> Iterator[Earlier]:
+        """The scans of this series that have such frames, newest first. Pieces do not tell of repeats or volumes."""
 
-    def _carries_on(self, stored: OmeImage, frames: Frames, unchanged: set[int]) -> bool:
-        if stored.geometry.shape != frames.geometry.shape:
-            return False
-        try:
-            return all(
-                index in unchanged or (index in frames.present and same_pixels(stored.read(index), frames.read(index)))
-                for index in stored.indices()
-            )
-        except InputError:
-            return False
+        def kind(each: Geometry) -> object:
+            return each.shape[-2:], each.dtype, (each.channels, each.inverted_from) if in_pieces else each.attributes
 
-    def _store(self, path: str, frames: Frames, files: Files, earlier: tuple[Taken, OmeImage] | None) -> None:
-        scan, run = _scan_id(path), earlier[0].run if earlier else uuid.uuid4().hex
-        stored = earlier[1].indices() if earlier else Indices()
+        for taken in reversed(self._scans[_scan_id(scan)]):
+            sources = taken.sources()
+            if all(source.series == key for source in sources.values()):
+                with suppress(OSError, InputError):
+                    image = OmeImage.open(taken.folder / layout.RAW)
+                    if kind(image.geometry) == kind(geometry):
+                        yield Earlier(taken, image, read_info(RawInfo, image.path).labels, sources)
+
+    def _store(self, path: str, frames: Frames, sources: Sources, earlier: Earlier | None) -> None:
+        scan, run = _scan_id(path), earlier.taken.run if earlier else uuid.uuid4().hex
+        stored = earlier.image.indices() if earlier else Indices()
         answers: queue.SimpleQueue[Refusal | None] = queue.SimpleQueue()
         header = Header(run=run, scan=scan, count=len(frames), labels=frames.labels)
-        first, sent = None, 0
+        first, sent, taken = None, 0, earlier.taken if earlier else None
         try:
-            if earlier and read_info(RawInfo, earlier[1].path).labels != frames.labels:
+            if earlier and earlier.labels != frames.labels:
                 self._inbox.put(Delivery(self._source, Message(header), 0, answers.put, relabels=True))
                 self._wait(answers)
             for index in (index for index in frames.present if index not in stored):
@@ -183,10 +200,11 @@ class Intake:
         finally:
             for _ in range(sent):
                 self._wait(answers)
-            if first and first.stored_in and not earlier:
-                self._scans.setdefault(scan, []).append(Taken(first.stored_in, run))
-        (earlier[0] if earlier else self._scans[scan][-1]).save_files(files)
-        self._see(files)
+            if first and first.stored_in and not taken:
+                self._scans[scan].append(taken := Taken(first.stored_in, run))
+        with suppress(FileNotFoundError):  # it is archived already
+            if taken and (sent or taken.sources() != sources):
+                taken.save(sources)
 
     def _wait(self, answers: queue.SimpleQueue[Refusal | None]) -> None:
         """The recorder holds a watched frame until the disk takes it, so any answer means stored."""
@@ -200,3 +218,18 @@ class Intake:
     def _check_running(self) -> None:
         if self._stopping.is_set():
             raise Stopped
+
+
+def _carries_on(stored: OmeImage, frames: Frames, unchanged: Collection[int] = ()) -> bool:
+    """Whether these frames are the stored ones, and perhaps more. A pitch shows only once there are two positions."""
+    old, new = stored.geometry, frames.geometry
+    gains_pitch = new.spacing_um[0] and new.video is False and not old.spacing_um[0]
+    if (old.shape, old.attributes) != (new.shape, new.attributes) or gains_pitch:
+        return False
+    try:
+        return all(
+            index in unchanged or (index in frames.present and same_pixels(stored.read(index), frames.read(index)))
+            for index in stored.indices()
+        )
+    except InputError:
+        return False

@@ -14,20 +14,25 @@ from retinad.daemon.monitoring.health import Health
 from retinad.daemon.monitoring.metrics import Metrics
 from retinad.daemon.recording.inbox import Inbox
 from retinad.daemon.sources.events import Changes
-from retinad.daemon.sources.finished import Stamp, is_open_for_writing, looks_preallocated, stamp_of
-from retinad.daemon.sources.intake import Intake, Single, Stopped
+from retinad.daemon.sources.finished import Stamp, is_open_for_writing, looks_preallocated, stamp_of, written_part
+from retinad.daemon.sources.intake import Intake, Stopped
+from retinad.daemon.sources.passed_over import PassedOver
 from retinad.errors import InputError, cause_of
 from retinad.formats.channel_files import as_channels, without_channel
 from retinad.formats.descriptions import sidecar_names
-from retinad.formats.names import is_hidden, is_image, natural_order
+from retinad.formats.names import ending, is_hidden, natural_order
+from retinad.formats.numbering import grouped
+from retinad.formats.pieces import Piece, piece_of
+from retinad.frames.sequence import Frames
 from retinad.store.attributes import RawInfo
-from retinad.store.inputs import open_input
+from retinad.store.inputs import open_series
 
 log = logging.getLogger("retinad")
 
 SETTLE_S = 0.5  # a file is not opened until it has stayed the same for this long
 REPORT_S = 3.0  # nor reported as unreadable until this long
 DOUBT_S = 20.0  # one that can be read, but shows signs of being unfinished, is taken after this long
+ABANDONED_S = 600.0  # after this long, nobody is expected to fill in the rest of a preallocated file
 RESCAN_S = 0.7
 RESCAN_SHARE = 0.1  # of a core, at most, goes to rescans that no event asked for
 LONGEST_RETRY_S = 600.0
@@ -40,14 +45,22 @@ class Candidate:
     stamp: Stamp
     changed_at: float = field(default_factory=time.monotonic)
     examine_at: float = field(default_factory=lambda: time.monotonic() + SETTLE_S)
-    single: Single | None = None  # set once it is known to be a finished frame that waits for its folder
+    piece: Piece | None = None  # set once it is known to be a finished part of a scan, which waits for its folder
     is_finished: bool = False  # a channel that waits for the others
+    is_partly_taken: bool = False  # the rest of it may yet be filled in
     problem: str | None = None
     reported: bool = False
 
     @property
     def age(self) -> float:
         return time.monotonic() - self.changed_at
+
+    def put_off(self, seconds: float) -> None:
+        self.examine_at = time.monotonic() + seconds
+
+
+def _is_subfolder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False) and not is_hidden(entry.name) and ending(entry.name) != ".zarr"
 
 
 class Watcher:
@@ -62,10 +75,11 @@ class Watcher:
     ) -> None:
         self.source, self._output, self._metrics, self._health = source, output, metrics, health
         self._stopping = threading.Event()
-        self._intake = Intake(source, inbox, self._stopping)
+        self._intake = Intake(source, output, inbox, self._stopping)
         self._earlier_scans = scans
         self._changes = Changes(source.path)
         self._candidates: dict[str, dict[str, Candidate]] = {}  # by folder, then by path
+        self._passed_over = PassedOver()
         self._folders: set[str] = set()
         self._channel_files: dict[str, set[str]] = defaultdict(set)  # by what their paths have in common
         self._root: tuple[int, int] | None = None
@@ -120,21 +134,30 @@ class Watcher:
         try:
             with os.scandir(self.source.path / folder) as listing:
                 entries = list(listing)
-            sidecars = {entry.name for entry in entries if entry.name.endswith(".json")}
+            names, taken, prefix = (
+                {entry.name for entry in entries},
+                self._intake.ledger.stamps,
+                folder and f"{folder}/",
+            )
+            subfolders = [prefix + entry.name for entry in entries if _is_subfolder(entry)]
+            unknown = [entry for entry in entries if prefix + entry.name not in taken and not _is_subfolder(entry)]
+            images = self._passed_over.images_among(
+                folder, [entry for entry in unknown if prefix + entry.name not in before], names
+            )
+            sidecars = {name for name in names if name.endswith(".json")}
             is_labelled = Path(f"{self.source.path / folder}.json").exists()
             for entry in entries:
-                path = f"{folder}/{entry.name}" if folder else entry.name
-                seen = self._intake.seen.get(path)
-                if seen or is_image(entry):
+                path = prefix + entry.name
+                if (path in taken or path in before or entry.name in images) and not _is_subfolder(entry):
                     has_sidecar = is_labelled or (bool(sidecars) and not sidecars.isdisjoint(sidecar_names(entry.name)))
                     with suppress(OSError):
-                        if not (stamp := stamp_of(entry)._replace(has_sidecar=has_sidecar)).is_taken_as(seen):
+                        if not (stamp := stamp_of(entry)._replace(has_sidecar=has_sidecar)).is_taken_as(
+                            taken.get(path)
+                        ):
                             same = path in before and before[path].stamp == stamp
                             now[path] = before[path] if same else Candidate(stamp)
                     if common := without_channel(path, self.source):
                         self._channel_files[common].add(path)
-                elif entry.is_dir(follow_symlinks=False) and not is_hidden(entry.name):
-                    subfolders.append(path)
             self._health.report(f"folder {folder}", None)
         except FileNotFoundError:
             self._folders.discard(folder)
@@ -146,7 +169,7 @@ class Watcher:
             if (deep or subfolder not in self._folders) and not self._is_output(subfolder):
                 self._rescan(subfolder, deep)
         if deep and not folder:
-            for gone in [each for each in self._candidates if not (self.source.path / each).is_dir()]:
+            for gone in [each for each in self._candidates if not os.path.isdir(self.source.path / each)]:  # noqa: PTH112
                 del self._candidates[gone]
 
     def _is_output(self, folder: str) -> bool:
@@ -154,16 +177,19 @@ class Watcher:
 
     def _is_due(self, folder: str) -> bool:
         candidates, now = self._candidates[folder].values(), time.monotonic()
-        return any(not each.single and each.examine_at <= now for each in candidates) or self._is_quiet(folder)
+        return any(not each.piece and each.examine_at <= now for each in candidates) or self._is_quiet(folder)
 
     def _is_quiet(self, folder: str) -> bool:
-        """Whether its single frames are ready to be indexed. Only a file that is numbered among them delays that."""
+        """Whether its pieces are ready to be put together. Only a file that may be another delays that."""
         candidates = self._candidates[folder].values()
-        singles = [each for each in candidates if each.single]
+        pieces = [each for each in candidates if each.piece]
         return (
-            bool(singles)
-            and all(each.age >= self.source.idle_s and each.examine_at <= time.monotonic() for each in singles)
-            and all(each.single or each.problem or each.stamp.size > 4 * singles[0].stamp.size for each in candidates)
+            bool(pieces)
+            and all(each.age >= self.source.idle_s and each.examine_at <= time.monotonic() for each in pieces)
+            and all(
+                each.piece or each.problem or each.is_partly_taken or each.stamp.size > 4 * pieces[0].stamp.size
+                for each in candidates
+            )
         )
 
     def _take_from(self, folder: str) -> None:
@@ -172,92 +198,139 @@ class Watcher:
             if self._stopping.is_set():
                 raise Stopped
             candidate = candidates[path]
-            if not candidate.single and candidate.examine_at <= time.monotonic() and self._examine(path, candidate):
-                del candidates[path]
+            if not candidate.piece and candidate.examine_at <= time.monotonic():
+                self._examine(path, candidates)
         if self._is_quiet(folder):
             self._rescan(folder, deep=False)  # examining takes time, and more files may have landed
             if folder in self._candidates and self._is_quiet(folder):
-                self._take_singles(folder)
-        if not self._candidates.get(folder):
-            self._candidates.pop(folder, None)
+                self._take_pieces(folder)
+        left = {path: each for path, each in self._candidates.pop(folder, {}).items() if not self._is_taken(path, each)}
+        if left:
+            self._candidates[folder] = left
 
-    def _examine(self, path: str, candidate: Candidate) -> bool:
-        """True once the file is stored."""
-        file = self.source.path / path
-        candidate.examine_at = time.monotonic() + min(max(SETTLE_S, candidate.age / 4), LONGEST_RETRY_S)
-        if candidate.stamp.is_taken_as(self._intake.seen.get(path)):  # along with another channel
-            return True
-        if file.is_dir() and candidate.age < self.source.idle_s:
-            return False
+    def _is_taken(self, path: str, candidate: Candidate) -> bool:
+        return candidate.stamp.is_taken_as(self._intake.ledger.stamps.get(path))
+
+    def _examine(self, path: str, candidates: dict[str, Candidate]) -> None:
+        file, candidate = self.source.path / path, candidates[path]
+        candidate.put_off(min(max(SETTLE_S, candidate.age / 4), LONGEST_RETRY_S))
         try:
-            common = without_channel(path, self.source)
+            if self._is_taken(path, candidate) or (file.is_dir() and candidate.age < self.source.idle_s):
+                return
             if not candidate.is_finished:
-                with open_input(file, self.source, path) as frames:
+                with open_series(file, self.source, path) as series:
                     candidate.problem = None
-                    if (looks_preallocated(file, frames) or is_open_for_writing(file)) and candidate.age < DOUBT_S:
-                        candidate.examine_at = time.monotonic() + SETTLE_S
-                        return False
-                    if "/" in path and len(frames) == 1 and not file.is_dir():
-                        candidate.single, candidate.examine_at = (
-                            Single(candidate.stamp, frames.geometry, frames.labels),
-                            0.0,
-                        )
-                        return False
-                    if not common:
-                        self._intake.take_files(path, {path: candidate.stamp}, frames)
-                        return True
-            candidate.is_finished, candidate.examine_at = True, time.monotonic() + SETTLE_S / 2
-            return self._take_channels(str(common), self._candidates[path.rpartition("/")[0]])
+                    self._take_if_ready(path, series, candidates)
+            if candidate.is_finished:
+                candidate.put_off(SETTLE_S / 2)
+                self._take_channels(str(without_channel(path, self.source)), candidates)
         except Stopped:
             raise
         except Exception as error:  # no file, however odd, may stop the recording
-            self._hold(candidate, cause_of(error) if isinstance(error, InputError) else f"{file}: {cause_of(error)}")
-            return False
+            if os.path.exists(file):  # noqa: PTH110, as this never raises
+                self._hold(
+                    candidate, cause_of(error) if isinstance(error, InputError) else f"{file}: {cause_of(error)}"
+                )
 
-    def _take_channels(self, common: str, candidates: dict[str, Candidate]) -> bool:
+    def _is_open(self, file: Path) -> bool:
+        is_open = is_open_for_writing(file)
+        return self._changes.is_unclosed(file) if is_open is None else is_open
+
+    def _take_if_ready(self, path: str, series: list[Frames], candidates: dict[str, Candidate]) -> None:
+        file, candidate = self.source.path / path, candidates[path]
+        if not series:
+            log.info("%r is passed over, because it holds no image", str(file))
+            self._intake.ledger.note({path: candidate.stamp})
+        elif candidate.age < DOUBT_S and (any(map(looks_preallocated, series)) or self._is_open(file)):
+            candidate.put_off(SETTLE_S)
+        elif series[0].files:
+            self._take_spread(series, candidates)
+        elif (piece := piece_of(file, series)) and ("/" in path or piece.slots):
+            candidate.piece, candidate.examine_at = piece, 0.0
+        elif without_channel(path, self.source):
+            candidate.is_finished = True
+        else:
+            self._take_written(path, {path: candidate.stamp}, series, candidates)
+
+    def _take_written(
+        self, scan: str, stamps: dict[str, Stamp], series: list[Frames], candidates: dict[str, Candidate]
+    ) -> None:
+        """The frames that a preallocated file still lacks are missing. It is looked at again until it is abandoned."""
+        unfilled = [len(frames) > 1 and looks_preallocated(frames) for frames in series]
+        if any(unfilled):
+            own = [candidates[path] for path in stamps if path in candidates]
+            is_open = any(self._is_open(self.source.path / path) for path in stamps)
+            still_s = min((max(each.age, time.time() - each.stamp.mtime_ns / 1e9) for each in own), default=ABANDONED_S)
+            is_abandoned = still_s >= ABANDONED_S and not is_open
+            series = [
+                written_part(frames, is_open, is_abandoned) if lacks else frames
+                for frames, lacks in zip(series, unfilled, strict=True)
+            ]
+            if not any(len(frames.present) for frames in series):
+                raise InputError(f"{self.source.path / scan} holds no finished frame yet, only blank ones")
+            stamps = {path: stamp._replace(is_whole=is_abandoned) for path, stamp in stamps.items()}
+            for each in own:
+                each.is_partly_taken = True
+                each.put_off(min(each.age / 2, LONGEST_RETRY_S))
+        self._intake.take_files(scan, stamps, series)
+
+    def _take_spread(self, series: list[Frames], candidates: dict[str, Candidate]) -> None:
+        """The files of one image are taken once all are there, or else once none has come for a while."""
+        root = self.source.path
+        paths = [Path(os.path.relpath(file, root)).as_posix() for file in series[0].files]
+        own = {path: candidates[path] for path in paths if path in candidates}
+        youngest = min((each.age for each in own.values()), default=DOUBT_S)
+        is_whole = all(frames.only is None for frames in series)
+        if (
+            youngest < (SETTLE_S if is_whole else self.source.idle_s)
+            or any(each.stamp[:2] != stamp_of(root / path)[:2] for path, each in own.items())
+            or (youngest < DOUBT_S and any(self._is_open(root / path) for path in own))
+        ):
+            for each in own.values():
+                each.put_off(SETTLE_S)
+            return
+        taken = self._intake.ledger.stamps
+        stamps = {
+            path: own[path].stamp if path in own else taken[path] for path in paths if path in own or path in taken
+        }
+        self._intake.take_files(paths[0].rpartition("/")[0] or paths[0], stamps, series)
+
+    def _take_channels(self, common: str, candidates: dict[str, Candidate]) -> None:
         """The files of one scan are taken once all the `channels` are there, or else once none has come for a while."""
         paths = sorted(path for path in self._channel_files[common] if (self.source.path / path).exists())
         new = [candidates[path] for path in paths if path in candidates and not candidates[path].reported]
         are_all = len(paths) >= len(self.source.channels or ()) > 0
         if not all(each.is_finished and (are_all or each.age >= self.source.idle_s) for each in new):
-            return False
+            return
         stamps = {
-            path: candidates[path].stamp if path in candidates else self._intake.seen[path]
+            path: candidates[path].stamp if path in candidates else self._intake.ledger.stamps[path]
             for path in paths
             if path not in candidates or candidates[path].is_finished
         }
         with ExitStack() as stack:
             files = {
-                path: stack.enter_context(open_input(self.source.path / path, self.source, path)) for path in stamps
+                path: stack.enter_context(open_series(self.source.path / path, self.source, path)) for path in stamps
             }
             try:
                 scans = [(common, stamps, as_channels(list(files.values()), self.source))]
             except InputError as error:
                 log.warning("the files %s are recorded apart, because %s", common, error)
-                scans = [(path, {path: stamps[path]}, frames) for path, frames in files.items()]
+                scans = [(path, {path: stamps[path]}, series) for path, series in files.items()]
             for scan in scans:
-                self._intake.take_files(*scan)
-        return True
+                self._take_written(*scan, candidates)
 
-    def _take_singles(self, folder: str) -> None:
+    def _take_pieces(self, folder: str) -> None:
         candidates = self._candidates[folder]
-        kinds: dict[object, dict[str, Single]] = defaultdict(dict)
-        for path, each in candidates.items():
-            if each.single is not None:
-                geometry, labels = each.single.geometry, frozenset(each.single.labels.items())
-                count = geometry.shape[0] if len(geometry.shape) == 3 else 3  # grey frames may belong with colour ones
-                kinds[count, geometry.shape[-2:], geometry.dtype, *geometry.attributes.values(), labels][path] = (
-                    each.single
-                )
-        for files in kinds.values():
+        pieces = [(path, (each.stamp, each.piece)) for path, each in candidates.items() if each.piece]
+        held = [path for path, each in candidates.items() if each.problem]
+        for alike in map(dict, grouped(pieces, lambda item: item[1][1].kind)):
             try:
-                self._intake.take_singles(folder, files, [path for path, each in candidates.items() if each.problem])
-                for path in files:
-                    del candidates[path]
-            except (InputError, OSError) as error:
+                self._intake.take_pieces(folder, alike, held)
+            except Stopped:
+                raise
+            except Exception as error:  # such as a file that has just vanished
                 log.warning("the frames in %s are tried again: %s", self.source.path / folder, cause_of(error))
-                for path, single in files.items():
-                    candidates[path] = Candidate(single.stamp)
+                candidates |= {path: Candidate(stamp) for path, (stamp, _) in alike.items()}
 
     def _hold(self, candidate: Candidate, problem: str) -> None:
         candidate.problem, candidate.is_finished = problem, False

@@ -1,0 +1,148 @@
+"""Which numbered files belong together, in what order, and where one is missing."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from decimal import Decimal
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple, TypeVar
+
+from retinad.formats.names import ending
+from retinad.frames import limits
+
+Item = TypeVar("Item")
+
+_DATE, _MILLISECONDS = r"\d{4}[-_.]?\d\d[-_.]?\d\d", r"(?:[-_.,]\d{3}(?!\d))?"
+_TIME = rf"(?:{_DATE}[t_ -]?\d\d[-_.:h]\d\d[-_.:m]|\d\d[-.:h]\d\d[-.:m])\d\d(?!\d){_MILLISECONDS}"
+_WITH_DECIMALS = re.compile(rf"(-{{0,2}}|\+)({_TIME}|\d{{4}}[-.]\d\d[-.]\d\d(?!\d)|\d+(?:[.,]\d+)?)")
+_TIME_OF_DAY = re.compile(rf"{_TIME}|(?:\d{{8}})?(?!00)[0-2]\d[0-5]\d[0-5]\d")
+_WHOLE = re.compile(r"(-{0,2}|\+)(\d+)")
+_NO_COUNT = re.compile(r"(?<![a-z])(c|ch|chan|channel|det|detector|cam|camera|pmt|v|vol|volume|s|subject|eye)[_ ]?$")
+_SAME_ENDINGS = {".jpeg": ".jpg", ".tiff": ".tif"}
+_MOST_CHANNELS = 4
+_CLOCK_DIGITS = 6
+
+
+class _Column(NamedTuple):
+    """One of the numbers in names that are otherwise the same."""
+
+    before: str
+    digits: list[str]
+    values: list[Decimal]
+
+    @property
+    def distinct(self) -> int:
+        return len(set(self.values))
+
+    @property
+    def is_clock(self) -> bool:
+        return all(not each.isdecimal() or len(each.lstrip("0")) >= _CLOCK_DIGITS for each in self.digits)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """In the order in which each key first comes."""
+    groups: dict[Hashable, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def counted(values: Sequence[Decimal] | Sequence[int]) -> list[int] | None:
+    """The places of rising numbers in a regular count, of any step and with any holes. None if they are none."""
+    exact = list(map(Decimal, values))
+    gaps = [after - before for before, after in pairwise(exact)]
+    step = min(gaps, default=Decimal(1))
+    if not step or (exact[-1] - exact[0]) / step >= limits.SCAN_FRAMES or any(gap % step for gap in gaps):
+        return None
+    places = [int((value - exact[0]) / step) for value in exact]
+    return places if 2 * gaps.count(step) >= len(gaps) or 2 * len(places) > places[-1] else None
+
+
+def numbered_series(names: Iterable[str]) -> list[dict[str, int]]:
+    """Each series, with the index of each of its files."""
+    return _series(sorted(names), _WITH_DECIMALS)
+
+
+def series_name(names: Sequence[str]) -> str:
+    """What the names of a series have in common, as in f#_split."""
+    first, last = (_WITH_DECIMALS.split(_stem(name)) for name in (names[0], names[-1]))
+    if len(first) != len(last):
+        return _stem(names[0])
+    return "".join(
+        part if part == other or place % 3 == 0 else "#" * (place % 3 == 2)
+        for place, (part, other) in enumerate(zip(first, last, strict=True))
+    )
+
+
+def _stem(name: str) -> str:
+    return unicodedata.normalize("NFC", name[: len(name) - len(ending(name))])
+
+
+def _series(names: Sequence[str], number: re.Pattern[str]) -> list[dict[str, int]]:
+    parts = {name: number.split(_stem(name).casefold()) for name in names}  # text, sign, digits, text and so on
+    found = []
+    for alike in grouped(names, lambda name: (*parts[name][::3], _SAME_ENDINGS.get(ending(name), ending(name)))):
+        fields = list(zip(*(parts[name] for name in alike), strict=True))
+        columns = [
+            _column(fields[at][0], fields[at + 1], fields[at + 2], follows_number=at > 0 and not fields[at][0])
+            for at in range(0, len(fields) - 1, 3)
+        ]
+        if any(map(_is_two_numbers, columns)):
+            found += _series(alike, _WHOLE)
+        else:
+            found += _by_counter(alike, [column for column in columns if column.distinct > 1])
+    return found
+
+
+def _column(before: str, signs: Sequence[str], digits: Sequence[str], follows_number: bool) -> _Column:
+    """A dash that every name has after a word, as in frame-1, is no minus."""
+    hyphens = all("-" in sign for sign in signs) and (follows_number or before[-1:].isalnum())
+    values = []
+    for sign, text in zip(signs, digits, strict=True):
+        is_plain = re.fullmatch(r"\d+([.,]\d+)?", text)
+        value = Decimal(text.replace(",", ".") if is_plain else re.sub(r"\D", "", text))
+        values.append(-value if sign.count("-") > hyphens else value)
+    return _Column(before, list(digits), values)
+
+
+def _is_two_numbers(column: _Column) -> bool:
+    """Such as 1.9 beside 1.10, or 1.001 to 1.050 beside 2.001 to 2.050."""
+    dotted = {text for text in column.digits if re.fullmatch(r"\d+[.,]\d+", text)}
+    values = sorted(Decimal(text.replace(",", ".")) for text in dotted)
+    gaps, wholes = [after - before for before, after in pairwise(values)], grouped(values, int)
+    are_counts = len(wholes) > 1 and min(map(len, wholes)) > 1 and len({each[0] % 1 for each in wholes}) == 1
+    return 0 in gaps or (are_counts and max(gaps) > 10 * median(gaps))
+
+
+def _counter(columns: Sequence[_Column]) -> _Column:
+    """The last number that changes, unless it is a clock's or more likely a channel's."""
+    counts = [column for column in columns if not column.is_clock] or columns
+    counts = [column for column in counts if not _NO_COUNT.search(column.before)] or counts
+    return max(reversed(counts), key=lambda column: min(column.distinct, _MOST_CHANNELS + 1))
+
+
+def _by_counter(names: Sequence[str], columns: Sequence[_Column]) -> list[dict[str, int]]:
+    """Any other number that changes makes another series, unless it is a time or runs along with the count."""
+    rows = range(len(names))
+    if not columns:
+        return [{name: 0} for name in names]
+    counter = _counter(columns)
+    others = [column for column in columns if column is not counter]
+    is_count, is_unique = counted(sorted(set(counter.values))) is not None, counter.distinct == len(names)
+    if others and all(column.is_clock or column.distinct == len(names) for column in others):
+        if is_count and is_unique:
+            others = []
+        elif not is_count or not all(column.is_clock for column in others):
+            in_order = sorted(rows, key=lambda row: [column.values[row] for column in columns])
+            return [{names[row]: index for index, row in enumerate(in_order)}]
+    found = []
+    for group in grouped(rows, lambda row: tuple(column.values[row] for column in others)):
+        has_twins = len({counter.values[row] for row in group}) < len(group)  # such as 01 and 001
+        for series in grouped(group, lambda row: len(counter.digits[row])) if has_twins else [group]:
+            series.sort(key=counter.values.__getitem__)
+            is_time = all(_TIME_OF_DAY.fullmatch(counter.digits[row]) for row in series)  # which jumps at each minute
+            places = None if is_time else counted([counter.values[row] for row in series])
+            found.append({names[row]: places[at] if places else at for at, row in enumerate(series)})
+    return found

@@ -1,0 +1,52 @@
+"""Signs that a TIFF is cut short, which tifffile would read as a shorter file."""
+
+import struct
+from math import prod
+from typing import Any
+
+import tifffile
+
+from retinad.errors import cut_short
+
+
+def _end_of_pixels(page: Any) -> int:
+    return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
+
+
+def check_page_chain(tiff: Any) -> None:
+    """Only a stray link into the pixels is harmless."""
+    last = tiff.pages[len(tiff.pages) - 1].aspage()
+    if not last.dataoffsets:
+        raise cut_short(f"page {len(tiff.pages)} has no pixels")
+    layout, file = tiff.tiff, tiff.filehandle
+    file.seek(last.offset)
+    (tags,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
+    file.seek(tags * layout.tagsize, 1)
+    (link,) = struct.unpack(layout.offsetformat, file.read(layout.offsetsize))
+    if link and link >= _end_of_pixels(last):
+        raise cut_short(f"its pages break off after page {len(tiff.pages)}")
+
+
+def check_pixels_are_there(tiff: Any, series: list[Any]) -> None:
+    """`series` are those that its description gives, if any."""
+    first, last = tiff.pages.first, tiff.pages[len(tiff.pages) - 1].aspage()
+    ends = [_end_of_pixels(last), last.offset]
+    ends += [each.dataoffset + each.nbytes for each in series if is_contiguous(tiff, each)]
+    found = sum(each.size for each in series) or len(tiff.pages) * first.size
+    promised = (
+        tifffile.tifffile.shaped_description_metadata(first.shaped_description)["shape"] if first.is_shaped else ()
+    )
+    if found < prod(promised) or max(ends) > tiff.filehandle.size:
+        raise cut_short("it holds fewer pixels than its header says")
+    ends += [tag.valueoffset + tag.valuebytecount for page in (first, last) for tag in page.tags]
+    spare = tiff.filehandle.size - max(ends)
+    if not series and len(tiff.pages) == 1 < (tiff.imagej_metadata or {}).get("images", 1) and spare > 16:
+        raise cut_short("it holds fewer pixels than its header says")
+    spare -= sum(tag.valuebytecount for tag in last.tags) * (len(tiff.pages) > 1)  # tifffile pads a page's tags so
+    if not (first.subifds or last.subifds) and spare >= max(first.nbytes, 1024):
+        raise cut_short("it holds more pixels than its header says")
+
+
+def is_contiguous(tiff: Any, series: Any) -> bool:
+    """Whether its pixels are one plain array in this very file."""
+    return series.keyframe.parent is tiff and not series.is_multifile and series.dataoffset is not None
