@@ -10,31 +10,48 @@ from pathlib import Path
 
 import av
 import h5py
+import imagecodecs
 import numpy as np
 import pydicom
 import scipy.io
 import tifffile
 import zarr
+from eyepy.io.he.vol_reader import HeVolReader
 from harness import RECORD_ONLY, b_scans, daemon_with, run_chosen, scratch, seconds, send
 from load import BURST, cycled
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from retinad.daemon.local import LocalDaemon
 from retinad.daemon.sources.finished import stamp_of
-from retinad.daemon.sources.intake import Taken
+from retinad.daemon.sources.taken import Ledger
 from retinad.formats.options import ReadOptions
 from retinad.store.inputs import open_input
-from retinad.store.layout import scan_folders
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import formats
+import ordinary
 
 WATCH = '[[source]]\npath = "incoming"\n' + RECORD_ONLY
 
 
-def decode_avi(path):
+def decode_avi(path, layout=None):
     with av.open(str(path)) as container:
-        return [frame.to_ndarray() for frame in container.decode(video=0)]
+        return [frame.to_ndarray(format=layout) for frame in container.decode(video=0)]
+
+
+def dicom_slices(folder, stack):
+    for number, frame in enumerate(stack):
+        ordinary.dicom(folder / f"{number}.dcm", frame, SeriesInstanceUID="1.2", InstanceNumber=number)
+
+
+def heidelberg(path, stack):
+    ordinary.write_vol(path, stack.astype(np.float32))
+
+
+def cpu_seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
 
 
 def matlab_73(path, stack):
@@ -49,6 +66,23 @@ BARE = {
     "stack.npy": (np.save, np.load),
     "headerless.raw": (formats.LOSSLESS["headerless.raw"], lambda path: np.fromfile(path, np.uint8)),
     "grey.avi": (formats.avi, decode_avi),
+    "mjpeg.avi": (lambda path, stack: formats.avi(path, stack, "mjpeg", "yuvj420p"), decode_avi),
+    "grey as rgb.avi": (formats.LOSSLESS["grey as rgb.AVI"], partial(decode_avi, layout="gray")),
+    "animated.png": (
+        lambda path, stack: path.write_bytes(imagecodecs.apng_encode(stack, photometric="gray", level=1)),
+        lambda path: list(map(np.asarray, ImageSequence.Iterator(Image.open(path)))),
+    ),
+    "volume.vol": (heidelberg, HeVolReader),
+    "jpeg-ls.dcm": (
+        partial(ordinary.dicom, syntax=pydicom.uid.JPEGLSLossless, encode=imagecodecs.jpegls_encode),
+        lambda path: pydicom.dcmread(path).pixel_array,
+    ),
+    "deflated.dcm": (
+        partial(ordinary.dicom, syntax=pydicom.uid.DeflatedExplicitVRLittleEndian),
+        lambda path: pydicom.dcmread(path).pixel_array,
+    ),
+    "slices": (dicom_slices, lambda path: [pydicom.dcmread(file).pixel_array for file in path.iterdir()]),
+    "tiffs": (formats.folder_of(".tif"), lambda path: list(map(tifffile.imread, path.iterdir()))),
     "volume.dcm": (formats.dicom, lambda path: pydicom.dcmread(path).pixel_array),
     "v5.mat": (formats.LOSSLESS["v5.mat"], scipy.io.loadmat),
     "v7.3.mat": (matlab_73, lambda path: h5py.File(path)["volume"][:]),
@@ -59,7 +93,7 @@ BARE = {
 
 
 def reading():
-    stack, lines = b_scans(128, (496, 768)), ["128 frames of 496x768, time over the bare library's"]
+    stack, lines = b_scans(128, (496, 768)), ["128 frames of 496x768, CPU time over the bare library's"]
 
     def read(path):
         with open_input(path, ReadOptions(shape=stack.shape[1:], dtype="uint8")) as frames:
@@ -68,7 +102,8 @@ def reading():
     with scratch() as folder:
         for name, (write, bare) in BARE.items():
             write(path := folder / name, stack)
-            ours, theirs = seconds(partial(read, path), 7), seconds(partial(bare, path), 7)
+            pairs = [(cpu_seconds(partial(read, path)), cpu_seconds(partial(bare, path))) for _ in range(5)]
+            ours, theirs = map(min, zip(*pairs, strict=True))
             lines.append(f"  {name}: {ours / theirs:.2f} ({1000 * ours:.0f} ms)")
     return "\n".join(lines)
 
@@ -98,14 +133,13 @@ def many_known_files():
         with LocalDaemon(folder, WATCH) as daemon:
             pick_up(daemon, 0)
             without = rate()
-        taken = Taken(next(scan_folders(daemon.output)), None)
-        files = taken.files()
-        for number in range(100_000):  # listed with that scan, they are files that have been taken
+        ledger, files = Ledger(daemon.output, folder / "incoming"), {}
+        for number in range(100_000):
             file = folder / "incoming" / str(number // 200) / f"{number}.png"
             file.parent.mkdir(exist_ok=True)
             file.touch()
             files[f"{file.parent.name}/{file.name}"] = stamp_of(file)
-        taken.save_files(files)
+        ledger.note(files)
         with daemon:
             during = rate()
             time.sleep(3)

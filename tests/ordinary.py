@@ -87,6 +87,19 @@ def two_stacks(path):
     return [Expected(A, labels={"series": "1"}), Expected(B, labels={"series": "2"})]
 
 
+@case("one odd page.tif")
+def one_page_of_many_has_another_compression_and_one_another_spacing(path):
+    stack = np.concatenate([A, B])
+    with tifffile.TiffWriter(path) as tiff:
+        for index, frame in enumerate(stack):
+            dots, compression = 1000 if index == 4 else 2000, "zlib" if index == 3 else None
+            tiff.write(frame, metadata=None, compression=compression, resolution=(dots, dots), resolutionunit=3)
+    return [
+        Expected(np.delete(stack, 4, 0), (), (None, 5, 5), {"series": "1"}),
+        Expected(stack[4:5], (), (None, 10, 10), {"series": "2"}),
+    ]
+
+
 @case("mixed pages.tif", metadata=None)
 @case("mixed shaped pages.tif")
 def pages_of_two_sizes_and_compressions_with_a_thumbnail(path, **options):
@@ -338,18 +351,20 @@ def zeiss(path):
     return [Expected(A)]
 
 
+def write_vol(path, stack, pattern=3, patient=b""):
+    (count, rows, columns), head = stack.shape, 256 + 4 * stack.shape[2]
+    sizes = struct.pack("<12s3i3d2i2d", b"HSF-OCT-103", columns, count, rows, 0.011, 0.12, 0.004, 40, 24, 0.01, 0.02)
+    header = (sizes + struct.pack("<id4sQ2i", 30, 0, b"OS", 0, pattern, head)).ljust(140, b"\0") + patient
+    start = struct.pack("<12si4di", b"HSF-BS-103", head, 0, 0, 0, 0, 1).ljust(head, b"\0")
+    path.write_bytes(header.ljust(2048, b"\0") + B[0].tobytes() + b"".join(start + each.tobytes() for each in stack))
+
+
 @case("volume.vol", 3, 120)
 @case("star.vol", 5, None)
 def heidelberg(path, pattern, pitch):
-    stack, head = (A / 255).astype(np.float32), 256 + 4 * SHAPE[1]
+    stack = (A / 255).astype(np.float32)
     stack[1, :3] = np.finfo(np.float32).max
-    sizes = struct.pack("<12s3i3d2i2d", b"HSF-OCT-103", SHAPE[1], 6, SHAPE[0], 0.011, 0.12, 0.004, 40, 24, 0.01, 0.02)
-    header = (sizes + struct.pack("<id4sQ2i", 30, 0, b"OS", 0, pattern, head)).ljust(140, b"\0") + b"M\xfcller"
-    b_scans = (
-        struct.pack("<12si4di", b"HSF-BS-103", head, 0, 0, 0, 0, 1).ljust(head, b"\0") + each.tobytes()
-        for each in stack
-    )
-    path.write_bytes(header.ljust(2048, b"\0") + B[0].tobytes() + b"".join(b_scans))
+    write_vol(path, stack, pattern, b"M\xfcller")
     return [Expected(np.where(stack > 1, np.nan, stack), (), (pitch, 4, 11), {"eye": "OS"})]
 
 

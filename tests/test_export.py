@@ -1,6 +1,7 @@
 """Results leave in the forms that labs and clinics need, and other people's programs read them."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -147,10 +148,13 @@ def test_floats_are_spread_over_sixteen_bits(tmp_path):
         {"indices": range(6), "repeats": 2},
     ],
 )
-def test_dciodvfy_finds_no_error(tmp_path, scan_of):
+def test_dciodvfy_finds_only_its_own_contradiction(tmp_path, scan_of):
+    """It demands three attributes of this kind of image, and also forbids them outside a concatenation."""
     path = export(store(tmp_path / "scan", **scan_of), "dicom", "eye.dcm")
     said = subprocess.run(["dciodvfy", path], capture_output=True, text=True).stderr.splitlines()
-    assert "OphthalmicTomographyImage" in said and not [line for line in said if line.startswith("Error")], said
+    errors = sorted(re.search(r"<(\w+)>|$", line)[1] or line for line in said if line.startswith("Error"))
+    assert "OphthalmicTomographyImage" in said
+    assert errors == ["ConcatenationFrameOffsetNumber", "InConcatenationNumber", "InConcatenationTotalNumber"]
 
 
 @pytest.mark.skipif(not (IMAGEJ.exists() and shutil.which("javac")), reason="needs Debian's imagej and a JDK")
@@ -163,7 +167,16 @@ def test_imagej_opens_the_tiff(scan, tmp_path):
                 + size.pixelHeight + " " + size.pixelWidth + " " + image.getStack().getVoxel(7, 4, 3));
         }}}""")
     paths = [export(scan, "ome-tiff", f"{dtype}.ome.tif", dtype=dtype) for dtype in ("float32", "input")]
-    command = ["java", "-Djava.awt.headless=true", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8", "-cp", IMAGEJ, tmp_path / "Open.java", *paths]
+    command = [
+        "java",
+        "-Djava.awt.headless=true",
+        "-Dfile.encoding=UTF-8",
+        "-Dstdout.encoding=UTF-8",
+        "-cp",
+        IMAGEJ,
+        tmp_path / "Open.java",
+        *paths,
+    ]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     for line, bits, stack in zip(lines, ("32", "8"), (scan.restored[:], rounded(scan)), strict=True):
         assert line.split()[:3] == ["6", bits, "µm"]

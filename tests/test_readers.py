@@ -131,7 +131,7 @@ def test_headerless_big_endian_after_an_offset(tmp_path):
         read(tmp_path / "a.raw", ReadOptions())
 
 
-@pytest.mark.parametrize(("name", "advice"), [("a.vol", "Heidelberg"), ("a.E2E", "DICOM or TIFF"), ("a.fda", "Topcon")])
+@pytest.mark.parametrize(("name", "advice"), [("a.e2e", "Heidelberg"), ("a.E2E", "DICOM or TIFF"), ("a.fda", "Topcon")])
 def test_a_vendors_format_says_how_to_convert_it(tmp_path, name, advice):
     (tmp_path / name).write_bytes(b"vendor")
     with pytest.raises(InputError, match=advice):

@@ -108,6 +108,8 @@ def _pixels(frame: Any) -> Pixels:
         return _plane(frame, 0)
     if name.startswith("gbr"):
         return np.stack([_plane(frame, number) for number in (2, 0, 1)])
+    if name == "bgr24":  # the usual uncompressed colour, which needs no conversion
+        return np.asarray(frame.to_ndarray().transpose(2, 0, 1)[::-1])
     is_deep = frame.format.components[0].bits > 8
     return np.asarray(frame.to_ndarray(format="rgb48le" if is_deep else "rgb24").transpose(2, 0, 1))
 

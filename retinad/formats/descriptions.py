@@ -1,6 +1,7 @@
 """What is said of a file from outside: by the read options, by its path, and by a JSON file beside it."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +31,8 @@ class Description:
 
     def applied_to(self, frames: Frames) -> Frames:
         options = self.options
+        if not (self.labels or options.channels or options.repeats or options.frames_per_volume):
+            return frames
         geometry = frames.geometry.described(options.channels, options.repeats, options.frames_per_volume)
         return replace(frames, geometry=geometry, labels=frames.labels | self.labels)
 
@@ -60,9 +63,9 @@ def describe(path: Path, options: ReadOptions, shown_path: str | None = None) ->
     labels: LabelValues = groups_in(shown_path or path.as_posix(), options)
     if channel := labels.pop(CHANNEL_GROUP, None):
         options = options.model_copy(update={"channels": (channel,)})
-    path = path.absolute()
-    beside = [path.with_name(name) for name in sidecar_names(path.name)]
-    for sidecar in filter(Path.is_file, [Path(f"{path.parent}.json"), *beside]):
+    folder = str(path.absolute().parent)
+    beside = [f"{folder}.json", *(f"{folder}{os.sep}{name}" for name in sidecar_names(path.name))]
+    for sidecar in map(Path, filter(os.path.isfile, beside)):
         try:
             stated, more = _read_sidecar(sidecar)
             checked = parse(ReadOptions, stated, str(sidecar))

@@ -4,7 +4,6 @@ import json
 import struct
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +87,8 @@ def _header(image: Outgoing, indices: Sequence[int], given: Dataset) -> Dataset:
         SOPClassUID=uid.OphthalmicTomographyImageStorage,
         ImageType=["DERIVED", "SECONDARY"],
         Modality="OPT",
-        DerivationDescription="Written by retinad, a research tool that is not a medical device",
+        SeriesDescription="Derived by retinad, for research only",
+        FrameOfReferenceUID=uid.generate_uid(),
         ImageComments=_comment(image.description, given),
         Manufacturer="retinad",
         ManufacturerModelName="retinad",
@@ -113,7 +113,7 @@ def _header(image: Outgoing, indices: Sequence[int], given: Dataset) -> Dataset:
         NumberOfFrames=len(indices),
         LossyImageCompression="00",
         BurnedInAnnotation="NO",
-        ConcatenationFrameOffsetNumber=0,
+        ConcatenationFrameOffsetNumber=0,  # this kind of image demands these three, though it is no concatenation
         InConcatenationNumber=1,
         InConcatenationTotalNumber=1,
         DimensionOrganizationSequence=[_item(DimensionOrganizationUID=organisation)],
@@ -150,7 +150,7 @@ def write_dicom(path: Path, image: Outgoing, indices: Sequence[int], given: Data
     geometry = image.geometry
     if len(geometry.shape) > 2:
         raise UsageError(f"DICOM holds one channel, and the image has {geometry.shape[0]}; choose one with --channel")
-    size = len(indices) * prod(geometry.shape) * geometry.dtype.itemsize
+    size = len(indices) * geometry.frame_bytes
     if size > MOST_PIXEL_BYTES or max(geometry.shape) >= 2**16:
         raise RetinadError("the image is past DICOM's limit of 4 GiB and 65,535 pixels a side; write it as .ome.tif")
     header = _header(image, indices, given)

@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from math import prod
 from pathlib import Path
 
 from retinad.arrays import Pixels
@@ -91,7 +90,7 @@ def _list_series(path: Path, options: ReadOptions, resources: ExitStack) -> list
     _, module, opener = READERS[kind]
     series: list[Frames] = getattr(import_module(f"retinad.formats.{module}"), opener)(path, options, resources)
     for frames in series:
-        size = len(frames.present) * prod(frames.geometry.shape) * frames.geometry.dtype.itemsize
+        size = len(frames.present) * frames.geometry.frame_bytes
         if not size:
             raise InputError("it holds no frames")
         if len(frames) > limits.SCAN_FRAMES or size > limits.FILE_BYTES:

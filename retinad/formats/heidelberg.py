@@ -50,8 +50,8 @@ def open_vol(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fra
 
     def read(index: int) -> Pixels:
         file.seek(first + index * stride)
-        stored = bscan_format.parse_stream(file, size_x=header.size_x, size_y=header.size_y).data
-        return np.where(stored < INVALID, stored, np.float32(np.nan))
+        stored: Pixels = bscan_format.parse_stream(file, size_x=header.size_x, size_y=header.size_y).data
+        return stored if stored.max() < INVALID else np.where(stored < INVALID, stored, np.float32(np.nan))
 
     between = _micrometres(header.distance) if count > 1 and header.scan_pattern != _STAR else None
     geometry = Geometry(

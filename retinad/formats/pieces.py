@@ -23,7 +23,7 @@ from retinad.frames.labels import LabelValues
 from retinad.frames.sequence import Frames, Slot
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Piece:
     """A file that may be only a part of its scan."""
 
@@ -31,6 +31,7 @@ class Piece:
     geometry: Geometry
     labels: LabelValues
     slots: tuple[Slot, ...] = ()
+    pixels: Pixels | None = None  # of its one frame, if they were kept so that the file is opened only once
 
     @property
     def kind(self) -> Hashable:
@@ -62,7 +63,7 @@ def assemble(pieces: Sequence[Piece], options: ReadOptions, unreadable: Iterable
     by_name, found = {piece.path.name: piece for piece in pieces}, []
     for indices in numbered_series({*by_name, *unreadable}):
         if members := [by_name[name] for name in indices if name in by_name]:
-            places = {indices[piece.path.name]: (piece.path, 0) for piece in members}
+            places = {indices[piece.path.name]: (piece, 0) for piece in members}
             geometry, length = _widest(members), max(indices.values()) + 1
             joined = _by_slots(members, options) or _joined(places, length, geometry, members[0].labels, options)
             found.append(replace(joined, frames=replace(joined.frames, name=series_name(list(indices)))))
@@ -82,27 +83,30 @@ def _by_slots(pieces: Sequence[Piece], options: ReadOptions) -> Assembly | None:
     if not slots or not (order := arranged(slots, _widest(pieces))):
         return None
     indices, geometry = order
-    frames = [(piece.path, frame) for piece in pieces for frame in range(len(piece.slots))]
+    frames = [(piece, frame) for piece in pieces for frame in range(len(piece.slots))]
     return _joined(dict(zip(indices, frames, strict=True)), max(indices) + 1, geometry, pieces[0].labels, options)
 
 
 def _joined(
-    places: dict[int, tuple[Path, int]], length: int, geometry: Geometry, labels: LabelValues, options: ReadOptions
+    places: dict[int, tuple[Piece, int]], length: int, geometry: Geometry, labels: LabelValues, options: ReadOptions
 ) -> Assembly:
-    """`places` has the file of each index, and the frame within it."""
-    options = describe(next(iter(places.values()))[0], options).options
+    """`places` has the piece of each index, and the frame within it."""
+    options = describe(next(iter(places.values()))[0].path, options).options
     rising = sorted(places)
     rank = {index: number for number, index in enumerate(rising)}
 
     def start_at(first: int) -> Iterator[Pixels]:
-        for path, run in groupby((places[rising[at]] for at in range(first, len(rising))), itemgetter(0)):
-            with open_pixels(path, options) as series:
+        for piece, run in groupby((places[rising[at]] for at in range(first, len(rising))), itemgetter(0)):
+            if piece.pixels is not None:
+                yield np.broadcast_to(piece.pixels, geometry.shape)
+                continue
+            with open_pixels(piece.path, options) as series:
                 for _, frame in run:
                     own = series[0].geometry if len(series) == 1 and frame in series[0].present else None
                     if not own or own.dtype != geometry.dtype or own.shape not in (geometry.shape, geometry.shape[-2:]):
-                        raise InputError(f"{path} changed while it was being read")
+                        raise InputError(f"{piece.path} changed while it was being read")
                     yield np.broadcast_to(series[0].read(frame), geometry.shape)
 
     read = in_sequence(start_at)
     frames = Frames(geometry, length, lambda index: read(rank[index]), labels=labels).having(Indices(places))
-    return Assembly(frames, {places[index][0]: index for index in rising if not places[index][1]})
+    return Assembly(frames, {places[index][0].path: index for index in rising if not places[index][1]})

@@ -20,7 +20,7 @@ from retinad.formats.grey import through_palette, without_false_colour
 from retinad.formats.numbering import grouped
 from retinad.formats.options import ReadOptions
 from retinad.formats.pictures import oriented
-from retinad.formats.tiff_checks import check_page_chain, check_pixels_are_there, is_contiguous
+from retinad.formats.tiff_checks import are_pages_alike, check_page_chain, check_pixels_are_there, is_contiguous
 from retinad.formats.tiff_metadata import Pitches, interleaved_channels, ome_pitches, page_pitches, with_ome_names
 from retinad.frames import limits
 from retinad.frames.axes import FRAME_AXES, name_axes
@@ -42,13 +42,13 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
     check_page_chain(tiff)
     series = _described_series(tiff)
     check_pixels_are_there(tiff, series)
-    file = resources.enter_context(FileIO(path))
-    if series and series[0].kind == "ome":
-        return _ome_images(path, file, tiff, series, options)
+    series = series or _uniform_series(tiff)
     if not series:
         pages = [each for page in tiff.pages for each in (page.aspage(), *(page.aspage().pages or ()))]
         return [_page_frames(run, options) for run in grouped(_originals(pages, pages), _kind_of)]
-    found = []
+    file, found = resources.enter_context(FileIO(path)), []
+    if series[0].kind == "ome":
+        return _ome_images(path, file, tiff, series, options)
     for alike in grouped(_originals(series, [each.keyframe for each in series]), _series_kind):
         if len(alike) > 1:  # pages that were saved one call at a time
             found.append(replace(_page_frames([each.keyframe for each in alike], options), name=alike[0].name))
@@ -59,10 +59,9 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
 
 def _open(path: Path, resources: ExitStack, **overrides: Any) -> Any:
     """tifffile would guess the pages of an old ScanImage file, and hide which files a Micro-Manager stack is in."""
-    with path.open("rb") as file:
-        is_big = b"+" in file.read(4)
-    overrides |= {"is_mmstack": False} | ({} if is_big else {"is_scanimage": False})
-    return resources.enter_context(tifffile.TiffFile(path, **overrides))
+    tiff = resources.enter_context(tifffile.TiffFile(path, is_mmstack=False, is_scanimage=False, **overrides))
+    vars(tiff)["is_scanimage"] = tiff.is_bigtiff and tiff.pages.first.is_scanimage
+    return tiff
 
 
 def _with_metadata_from(holder: Path, path: Path, resources: ExitStack) -> tuple[Path, Any]:
@@ -84,6 +83,13 @@ def _described_series(tiff: Any) -> list[Any]:
     if fits and series and series[0].kind == "imagej":
         fits = len(tiff.pages) * tiff.pages.first.size <= series[0].size
     return series if fits else []
+
+
+def _uniform_series(tiff: Any) -> list[Any]:
+    """A plain stack, which is read faster as one array than page by page."""
+    if len(tiff.pages) == 1 or interleaved_channels(tiff.pages.first) > 1 or not are_pages_alike(tiff):
+        return []
+    return [series for series in tiff.series if series.kind == "uniform"]
 
 
 def _originals(images: list[Any], pages: list[Any]) -> list[Any]:

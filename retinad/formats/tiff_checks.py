@@ -1,4 +1,4 @@
-"""Signs that a TIFF is cut short, which tifffile would read as a shorter file."""
+"""What tifffile would overlook: that a file is cut short, or that its pages differ."""
 
 import struct
 from math import prod
@@ -7,6 +7,9 @@ from typing import Any
 import tifffile
 
 from retinad.errors import cut_short
+
+RESOLUTIONS = (282, 283)
+DECISIVE = {*range(254, 260), 262, 266, 274, 277, 278, *RESOLUTIONS, 284, 296, 317, 320, 322, 323, 330, 338, 339, 347}
 
 
 def _end_of_pixels(page: Any) -> int:
@@ -50,3 +53,20 @@ def check_pixels_are_there(tiff: Any, series: list[Any]) -> None:
 def is_contiguous(tiff: Any, series: Any) -> bool:
     """Whether its pixels are one plain array in this very file."""
     return series.keyframe.parent is tiff and not series.is_multifile and series.dataoffset is not None
+
+
+def are_pages_alike(tiff: Any) -> bool:
+    """Whether every page has the first one's tags for how it is read. tifffile looks at only three of them."""
+    layout, file = tiff.tiff, tiff.filehandle
+    entry, offset, kinds = struct.Struct(f"{tiff.byteorder}H{layout.tagsize - 2}s"), tiff.pages.first.offset, set()
+    for _ in range(len(tiff.pages)):
+        file.seek(offset)
+        (count,) = struct.unpack(layout.tagnoformat, file.read(layout.tagnosize))
+        tags = {code: rest for code, rest in entry.iter_unpack(file.read(count * layout.tagsize)) if code in DECISIVE}
+        (offset,) = struct.unpack(layout.offsetformat, file.read(layout.offsetsize))
+        for code in RESOLUTIONS:
+            if code in tags and not tiff.is_bigtiff:  # the fraction lies elsewhere
+                file.seek(struct.unpack(layout.offsetformat, tags[code][-4:])[0])
+                tags[code] = file.read(8)
+        kinds.add(tuple(tags.items()))
+    return len(kinds) == 1 and not tiff.pages.first.subifds

@@ -38,7 +38,7 @@ def check_room(path: Path, geometry: Geometry, present: int, length: int | None 
     """Refuse at once what cannot fit. `length` is given for a format that has blank frames for the missing ones."""
     count = present if length is None else geometry.whole(length)
     size, free = (
-        count * (prod(geometry.shape) * geometry.dtype.itemsize + PAGE_BYTES),
+        count * (geometry.frame_bytes + PAGE_BYTES),
         shutil.disk_usage(path.parent).free,
     )
     advice = f"; {count - present} of its {count} frames are missing, and a .zarr output stores nothing for those"

@@ -101,6 +101,10 @@ class Geometry:
         return prod(self.shape[:-2])
 
     @property
+    def frame_bytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
     def is_grouped(self) -> bool:
         """Whether the frames lie along both z and t."""
         return self.repeats > 1 or self.frames_per_volume is not None

@@ -68,6 +68,15 @@ def decode_picture(data: bytes) -> Pixels:
         return turned(pixels_of(picture, data), orientation_of(picture, data))
 
 
+def _is_grey(frame: Pixels) -> bool:
+    pixels = frame.transpose(1, 2, 0)[..., :: -1 if frame.strides[0] < 0 else 1]
+    if not pixels.flags.c_contiguous or len(frame) != 3:
+        return all(np.array_equal(frame[0], plane) for plane in frame[1:3])
+    samples = pixels.reshape(-1)  # comparing each with the next is several times faster than comparing planes
+    changes = samples[1:] != samples[:-1]
+    return bool(np.count_nonzero(changes) == np.count_nonzero(changes[2::3]))
+
+
 def plain_channels(frames: Iterable[Pixels]) -> int | slice:
     """The channels that carry something in any of these grey-alpha, RGB or RGBA frames, as an index."""
     grey = opaque = True
@@ -76,7 +85,7 @@ def plain_channels(frames: Iterable[Pixels]) -> int | slice:
         if frame.ndim == 2:
             continue
         colours = 3 if len(frame) >= 3 else 1
-        grey = grey and all(np.array_equal(frame[0], plane) for plane in frame[1:colours])
+        grey = grey and (colours == 1 or _is_grey(frame))
         opaque = opaque and bool(
             (frame[colours:] == (np.iinfo(frame.dtype).max if frame.dtype.kind == "u" else 1)).all()
         )

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +68,7 @@ def _fill(array: Any, geometry: Geometry, frames: Numbered) -> None:
 def _shard_shape(frames: StoredFrames) -> tuple[int, ...]:
     """Consecutive frames, with all the repeats of their positions, within one volume."""
     geometry = frames.image.geometry
-    fitting = SHARD_BYTES // (prod(geometry.shape) * geometry.dtype.itemsize)
+    fitting = SHARD_BYTES // (geometry.frame_bytes)
     length = max(1, min(geometry.frames_per_volume or len(frames), fitting))
     sizes = replace(geometry, frames_per_volume=None).stored_shape(length)
     return tuple(sizes if len(sizes) == len(geometry.axes) else [1, *sizes])

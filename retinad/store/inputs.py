@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from retinad.errors import InputError, UsageError
+from retinad.formats.base import BLOCK_BYTES
 from retinad.formats.channel_files import as_channels, without_channel
 from retinad.formats.descriptions import describe
 from retinad.formats.files import SERIES_LABEL, blaming, open_file
@@ -38,8 +40,7 @@ def _raise(error: InputError) -> None:
 @contextmanager
 def open_series(path: Path, options: ReadOptions, shown_path: str | None = None) -> Iterator[list[Frames]]:
     """The series of a file or a Zarr store. A scan's folder stands for its raw frames."""
-    image = path / RAW if is_scan(path) else path
-    if is_foreign(image):
+    if path.is_file() or is_foreign(image := path / RAW if is_scan(path) else path):
         with open_file(path, options, shown_path) as series:
             yield series
         return
@@ -114,7 +115,7 @@ def _open_together(files: Sequence[Path], options: ReadOptions, stack: ExitStack
 
 
 def _find(paths: Sequence[Path], options: ReadOptions, on_error: OnError) -> Generator[_Found, None, None]:
-    pieces: list[Piece] = []
+    pieces, room = list[Piece](), BLOCK_BYTES
     covered: set[Path] = set()  # by a series that is spread over files
     for files in grouped(paths, lambda path: without_channel(path.as_posix(), options) or path):
         if files[0] in covered:
@@ -122,10 +123,13 @@ def _find(paths: Sequence[Path], options: ReadOptions, on_error: OnError) -> Gen
         with ExitStack() as stack:
             try:
                 series = _open_together(files, options, stack)
+                piece = piece_of(files[0], series) if len(paths) > 1 == len(files) else None
+                if piece and len(series[0]) == 1 and (room := room - piece.geometry.frame_bytes) >= 0:
+                    piece = replace(piece, pixels=series[0].read(0))
             except InputError as error:
                 on_error(error)
                 continue
-            if len(paths) > 1 == len(files) and (piece := piece_of(files[0], series)):
+            if piece:
                 pieces.append(piece)
                 continue
             common = without_channel(files[0].as_posix(), options) if len(files) > 1 else None
