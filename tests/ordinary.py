@@ -323,7 +323,7 @@ def avi(path, stack, layout, codec, stored=None, missing=(), ticks=1):
     return [Expected(stack, missing, more={"interval_s": 0.04})]
 
 
-@case("bioformats2raw.zarr", 2)
+@case("bioformats2raw", 2)
 @case("bioformats2raw 3.ome.zarr", 3)
 def bioformats2raw(path, version):
     wrap = (lambda attributes: {"ome": attributes}) if version == 3 else dict

@@ -32,7 +32,7 @@ from retinad.store.inputs import open_input
 from retinad.store.outputs import whole_or_nothing
 
 STACK, PRESENT, SPACING = frames(6, shape=(21, 33)) // 2, [0, 1, 3, 4, 5], (47.0, 3.9, 6.7)
-ID, LABELS = "Doe & Zoë <1>", {"subject": "S017", "eye": "OS"}
+ID, LABELS = 'Doe &amp; "Zoë" <1>', {"subject": "S017", "eye": "OS"}
 IMAGEJ = Path("/usr/share/java/ij.jar")
 
 
@@ -129,6 +129,13 @@ def test_dicom_is_derived_and_names_nobody_unless_told(scan):
             export(scan, "dicom", "eye.dcm", tags=tags)
     with pytest.raises(UsageError, match="--eye"):
         export(store(scan.path.with_name("unlabelled"), labels={}), "dicom", "eye.dcm")
+
+
+def test_restore_writes_dicom(scan, tmp_path):
+    cli("restore", scan.path, "-p", "toy", "-o", tmp_path / "eye.dcm", "--tag", "PatientID=P1")
+    dataset = pydicom.dcmread(tmp_path / "eye.dcm")
+    assert (dataset.PatientID, dataset.ImageLaterality) == ("P1", "L")
+    np.testing.assert_array_equal(dataset.pixel_array, rounded(scan)[PRESENT], strict=True)
 
 
 def test_floats_are_spread_over_sixteen_bits(tmp_path):

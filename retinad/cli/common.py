@@ -65,6 +65,13 @@ SeriesChoice = Annotated[
 DtypeChoice = Annotated[
     Dtype | None, typer.Option("--dtype", help="input is that of the raw frames; values are rounded and clipped to it.")
 ]
+Eye = Annotated[str | None, typer.Option(metavar="OD|OS", help="For DICOM, which names it. [default: the label eye]")]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--tag", metavar="KEYWORD=VALUE", help="For DICOM: an attribute, such as PatientID=S01; may be repeated."
+    ),
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, help="Frames to restore at once. [default: the cores, up to 12; 6 with a GPU]")
 ]
@@ -120,6 +127,12 @@ def read_options(assignments: list[str] | None, series: str | None = None) -> "R
     from retinad.settings import parse
 
     return parse(ReadOptions, settings_from(assignments) | ({"series": series} if series else {}), "--read")
+
+
+def tags_from(assignments: list[str] | None, eye: str | None, is_dicom: bool) -> dict[str, str]:
+    if (eye or assignments) and not is_dicom:
+        raise UsageError("--eye and --tag are only for DICOM")
+    return dict(pairs_from(assignments)) | ({"ImageLaterality": eye} if eye else {})
 
 
 def scan_folders(paths: list[Path] | None, config: Path | None) -> list[Path]:

@@ -8,15 +8,17 @@ import typer
 from retinad.cli.common import (
     Dtype,
     DtypeChoice,
+    Eye,
     Failures,
     Modality,
     Overwrite,
+    Tags,
     Where,
     chosen_scans,
     clean_up_when_terminated,
     output_in,
-    pairs_from,
     printable,
+    tags_from,
     with_progress,
 )
 from retinad.errors import RetinadError, UsageError
@@ -60,11 +62,8 @@ def export(
     dtype: DtypeChoice = None,
     channel: Annotated[str | None, typer.Option(help="Only this channel, by name or by number from 0.")] = None,
     table: Annotated[str | None, typer.Option(help="For csv: the table, if there are several.")] = None,
-    eye: Annotated[str | None, typer.Option(metavar="OD|OS", help="For dicom. [default: the label eye]")] = None,
-    tag: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEYWORD=VALUE", help="For dicom: an attribute, such as PatientID=S01; may be repeated."),
-    ] = None,
+    eye: Eye = None,
+    tags: Tags = None,
     where: Where = None,
     modality: Modality = None,
     overwrite: Overwrite = False,
@@ -84,13 +83,11 @@ def export(
         raise UsageError(f"many scans need a folder as the output, not {output}, and --format")
     if not (kind := kind or (Format.OME_TIFF if are_many else named)):
         raise UsageError(f"the ending of {output} names no format; use .ome.tif, .zarr, .dcm or .csv, or pass --format")
-    if (eye or tag) and kind is not Format.DICOM:
-        raise UsageError("--eye and --tag are for --format dicom")
     if kind in (Format.SHARDED, Format.CSV) and (dtype or channel):
         raise UsageError(f"--format {kind} copies the values as they are, so it takes neither --dtype nor --channel")
     if kind in (Format.DICOM, Format.PNG) and dtype is Dtype.FLOAT32:
         raise UsageError(f"--format {kind} holds only integers")
-    choices = Choices(dtype, channel, dict(pairs_from(tag)) | ({"ImageLaterality": eye.upper()} if eye else {}))
+    choices = Choices(dtype, channel, tags_from(tags, eye, kind is Format.DICOM))
     scans = [each for path in paths for each in (scan_folders(path) if path in holders else [path])]
     if not (scans := chosen_scans(list(dict.fromkeys(scans)), where, modality)):
         raise UsageError("no scan has these labels and this modality")

@@ -11,12 +11,14 @@ from retinad.cli.common import (
     Assignments,
     ConfigFile,
     DtypeChoice,
+    Eye,
     Failures,
     Overwrite,
     Processors,
     ReadAssignments,
     RouteName,
     SeriesChoice,
+    Tags,
     Threads,
     clean_up_when_terminated,
     output_in,
@@ -24,6 +26,7 @@ from retinad.cli.common import (
     read_options,
     settings_from,
     steps_from,
+    tags_from,
     with_progress,
 )
 from retinad.errors import RetinadError, UsageError, explain
@@ -33,10 +36,17 @@ class Format(StrEnum):
     OME_TIFF = "ome-tiff"
     OME_ZARR = "ome-zarr"
     NPY = "npy"
+    DICOM = "dicom"
     CSV = "csv"
 
 
-ENDINGS = {Format.OME_TIFF: ".ome.tif", Format.OME_ZARR: ".ome.zarr", Format.NPY: ".npy", Format.CSV: ".csv"}
+ENDINGS = {
+    Format.OME_TIFF: ".ome.tif",
+    Format.OME_ZARR: ".ome.zarr",
+    Format.NPY: ".npy",
+    Format.DICOM: ".dcm",
+    Format.CSV: ".csv",
+}
 
 
 def restore(
@@ -48,7 +58,7 @@ def restore(
         typer.Option(
             "--output",
             "-o",
-            help="Ends in .ome.zarr, .tif or .npy; .csv for a table. Or a folder, which gets a file for each series.",
+            help="Ends in .ome.zarr, .tif, .npy or .dcm; .csv for a table. Or a folder, for a file a series.",
         ),
     ],
     processors: Processors = None,
@@ -59,6 +69,8 @@ def restore(
     series: SeriesChoice = None,
     dtype: DtypeChoice = None,
     kind: Annotated[Format, typer.Option("--format", help="Of the files in an output folder.")] = Format.OME_TIFF,
+    eye: Eye = None,
+    tags: Tags = None,
     threads: Threads = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -84,6 +96,7 @@ def restore(
     read = [*(read or []), *(f"{key}={keys.pop(key)}" for key in ("axes", "repeats") if key in keys)]
     steps = with_keys(steps_from(processors, route, config) or [Step(processor="mwnnm")], keys)
     options, progress = read_options(read, series), partial(with_progress, doing="Restoring")
+    given = tags_from(tags, eye, (ENDINGS[kind] if into_folder else output.suffix.lower()) == ".dcm")
     clean_up_when_terminated()
 
     @cache
@@ -96,7 +109,7 @@ def restore(
         names, count = ", ".join(step.name for step in chain()), len(frames.present)
         started = time.perf_counter()
         try:
-            written = process_file(frames, chain(), path, overwrite, threads, progress, name)
+            written = process_file(frames, chain(), path, overwrite, threads, progress, name, given)
         except (RetinadError, OSError, MemoryError):
             raise
         except Exception as error:  # a processor's own mistake

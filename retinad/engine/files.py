@@ -1,7 +1,7 @@
 """Run steps over a file, into another, with a few frames in memory at a time."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -24,16 +24,19 @@ from retinad.frames.sequence import Frames
 from retinad.frames.tables import labelled
 from retinad.processors.base import has_own
 from retinad.store.attributes import ResultInfo
+from retinad.store.export import export_dicom
 from retinad.store.outputs import whole_or_nothing
 from retinad.store.results import ResultWriter
 
-ENDINGS = (".zarr", ".tif", ".tiff", ".npy", ".csv")
+ENDINGS = (".zarr", ".tif", ".tiff", ".npy", ".dcm", ".csv")
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 
 
 def check_ending(output: Path) -> None:
     if output.suffix.lower() not in ENDINGS:
-        raise UsageError(f"the output {output} must end in .ome.zarr, .tif or .npy, or for a table in .csv")
+        raise UsageError(
+            f"the output {output} must end in .ome.zarr, .tif or .npy, for DICOM in .dcm, or for a table in .csv"
+        )
 
 
 def _in_order(tasks: Iterable[Task], indices: Iterable[int]) -> Iterator[tuple[int, Pixels]]:
@@ -55,15 +58,21 @@ def process_file(
     threads: int | None,
     progress: Progress,
     name: str | None = None,
+    tags: Mapping[str, str] | None = None,
 ) -> list[Path]:
     """Write the last image to `output`, or if that is a CSV file the last step's first table. Returns the files made.
 
-    Other tables go beside it, as in eye.motion.csv for eye.ome.tif. `name` is the input's, for the output's metadata.
+    Other tables go beside it, as in eye.motion.csv for eye.ome.tif. `name` is the input's, for the output's metadata,
+    and `tags` are for DICOM.
     """
     check_whole(frames)
     ending, last = output.suffix.lower(), next((step for step in reversed(chain) if step.makes_image), None)
     if last is None and ending != ".csv":
         raise UsageError(f"{chain[-1].name} makes only tables, so the output must end in .csv")
+    if ending == ".dcm":  # before the work, not after it
+        from retinad.formats.dicom_writer import checked_tags
+
+        checked_tags(frames, tags or {})
     frames = replace(frames, geometry=frames.geometry.settled(volume_by_default=has_own(chain[0].processor, "combine")))
     attachments = Attachments()
     with ExitStack() as stack:
@@ -76,7 +85,7 @@ def process_file(
                 return ResultWriter.create_at(draft, geometry, info)
             return (
                 MemorySink(geometry, info)
-                if step is chain[-1]
+                if step is chain[-1] and not (step is last and ending == ".dcm")
                 else ResultWriter.create(scratch, step.name, geometry, info)
             )
 
@@ -91,9 +100,21 @@ def process_file(
             running = stack.enter_context(closing(run_job(job, thread_count(threads, chain))))
             tasks = iter(progress(noted(raising(running)), job.backlog))
             if job.step is last and ending in (".npy", ".tif", ".tiff"):
-                _write_image(job, tasks, frames, draft, {"scan": name, "steps": _recipes(chain, job.step)})
+                _write_image(job, tasks, frames, draft, _description(job, chain, frames, name))
             for _ in tasks:
                 pass
+            if job.step is last and ending == ".dcm":  # whose range may be known only now
+                made = Frames(
+                    job.geometry, job.length_for(len(frames)), job.sink.read, only=job.present, labels=frames.labels
+                )
+                export_dicom(
+                    made,
+                    frames.geometry.dtype,
+                    _description(job, chain, frames, name),
+                    draft,
+                    tags or {},
+                    lambda each, _: each,
+                )
         tables = {name: table for step in chain for name, table in attachments.tables(step.name).items()}
         if ending == ".csv":
             if not (own := attachments.tables(chain[-1].name)):
@@ -129,18 +150,25 @@ def _check_room(job: Job, frames: Frames, draft: Path, ending: str) -> None:
     geometry = (
         job.geometry if ending in (".zarr", ".npy") else replace(job.geometry, dtype=tiff_dtype(job.geometry.dtype))
     )
-    check_room(draft, geometry, len(_outputs(job, frames)), None if ending == ".zarr" else job.length_for(len(frames)))
-
-
-def _write_image(job: Job, tasks: Iterator[Task], frames: Frames, draft: Path, described: dict[str, Any]) -> None:
-    indices, length = _outputs(job, frames), job.length_for(len(frames))
-    ordered = _in_order(tasks, indices)
-    images = itertools.chain([next(ordered)], ordered)  # a reducing step's size is known only now
-    recipe = described["steps"][-1]
-    described = recipe | job.geometry.attributes | described | {"recipe": recipe}
-    image = Outgoing(
-        images, job.geometry, length, described | {"labels": frames.labels, "missing": indices.gaps(length)}
+    check_room(
+        draft,
+        geometry,
+        len(_outputs(job, frames)),
+        None if ending in (".zarr", ".dcm") else job.length_for(len(frames)),
     )
+
+
+def _description(job: Job, chain: Sequence[LoadedStep], frames: Frames, name: str | None) -> dict[str, Any]:
+    """The last recipe's keys also stand alone, where programs for 0.1.0 look for them."""
+    steps, missing = _recipes(chain, job.step), _outputs(job, frames).gaps(job.length_for(len(frames)))
+    said = {"scan": name, "labels": frames.labels, "recipe": steps[-1], "steps": steps, "missing": missing}
+    return steps[-1] | job.geometry.attributes | said
+
+
+def _write_image(job: Job, tasks: Iterator[Task], frames: Frames, draft: Path, description: dict[str, Any]) -> None:
+    ordered = _in_order(tasks, _outputs(job, frames))
+    images = itertools.chain([next(ordered)], ordered)  # a reducing step's size is known only now
+    image = Outgoing(images, job.geometry, job.length_for(len(frames)), description)
     if draft.suffix.lower() == ".npy":
         write_npy(draft, image, frames.stacked)
     else:

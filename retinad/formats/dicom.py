@@ -93,7 +93,8 @@ def open_dicom(path: Path, options: ReadOptions, resources: ExitStack) -> list[F
     if series := header.get("ConcatenationUID") or (length == 1 and (header.get("SeriesInstanceUID") or "none")):
         first = header.get("ConcatenationFrameOffsetNumber") if "ConcatenationUID" in header else None
         first = next(map(int, tags[0].numbers("", "InstanceNumber")), None) if first is None else first
-        digest = hashlib.sha256(series.encode()).hexdigest()[:16]  # a UID leads back to the patient
+        # An anonymiser may give many patients one UID, and a real one leads back to its patient.
+        digest = hashlib.sha256(f"{series} {header.get('PatientID')}".encode()).hexdigest()[:16]
         numbers = [None if first is None else first + frame for frame in range(length)]
         slots = tuple(tags[frame % len(tags)].slot(digest, number) for frame, number in enumerate(numbers))
         is_placed = series != "none" or first is not None or slots[0].position_mm

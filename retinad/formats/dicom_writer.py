@@ -15,6 +15,7 @@ from pydicom.valuerep import format_number_as_ds
 
 from retinad.errors import RetinadError, UsageError
 from retinad.formats.writers import Outgoing
+from retinad.frames.sequence import Frames
 from retinad.version import __version__
 
 SIDES = dict.fromkeys(["od", "r", "re", "right"], "R") | dict.fromkeys(["os", "l", "le", "left"], "L") | {"ou": "B"}
@@ -44,10 +45,10 @@ def _millimetres(micrometres: float) -> str:
     return format_number_as_ds(round(micrometres / 1000, 12))
 
 
-def given_tags(tags: Mapping[str, str]) -> Dataset:
-    """Check the attributes that a user gives by their keywords, such as PatientID."""
+def checked_tags(frames: Frames, tags: Mapping[str, str]) -> Dataset:
+    """The attributes that a user gives by their keywords, such as PatientID, and the eye, which DICOM demands."""
     given = Dataset()
-    for keyword, text in tags.items():
+    for keyword, text in (item for item in tags.items() if item[0] != "ImageLaterality"):
         tag = tag_for_keyword(keyword)
         if tag is None or dictionary_VR(tag) not in _TEXT or tag >> 16 in (0x0000, 0x0002, 0x0028):
             raise UsageError(f"{keyword!r} is not a DICOM keyword that can be given, as PatientID and PatientName are")
@@ -55,14 +56,11 @@ def given_tags(tags: Mapping[str, str]) -> Dataset:
             given.add(DataElement(tag, dictionary_VR(tag), text, validation_mode=config.RAISE))
         except (ValueError, OverflowError):
             raise UsageError(f"{text!r} is not valid for {keyword}, whose DICOM type is {dictionary_VR(tag)}") from None
+    labelled = (value for key, value in frames.labels.items() if key.lower() in ("eye", "laterality"))
+    given.ImageLaterality = SIDES.get(str(tags.get("ImageLaterality") or next(labelled, "")).strip().lower())
+    if not given.ImageLaterality:
+        raise UsageError("DICOM must name the eye, and no label eye says OD or OS; give --eye OD or --eye OS")
     return given
-
-
-def _side(labels: Mapping[str, Any], given: Dataset) -> str:
-    eye = next((value for key, value in labels.items() if key.lower() in ("eye", "laterality")), "")
-    if side := SIDES.get(str(given.get("ImageLaterality") or eye).strip().lower()):
-        return side
-    raise UsageError("DICOM must name the eye, and the scan has no label eye of OD or OS; give --eye OD or --eye OS")
 
 
 def _comment(description: dict[str, Any], given: Dataset) -> str:
@@ -76,7 +74,7 @@ def _comment(description: dict[str, Any], given: Dataset) -> str:
 
 
 def _header(image: Outgoing, indices: Sequence[int], given: Dataset) -> Dataset:
-    geometry, now, side = image.geometry, datetime.now(), _side(image.description.get("labels", {}), given)
+    geometry, now, side = image.geometry, datetime.now(), given.ImageLaterality
     (between, down, across), bits, organisation = geometry.spacing_um, 8 * geometry.dtype.itemsize, uid.generate_uid()
     eye, index_tag = _code("81745001", "SCT", "Eye"), tag_for_keyword("InStackPositionNumber")
     header = _item(
@@ -141,7 +139,6 @@ def _header(image: Outgoing, indices: Sequence[int], given: Dataset) -> Dataset:
             _item(FrameContentSequence=[content], PlanePositionSequence=[place])
         )
     header.update(given)
-    header.ImageLaterality = side
     return header
 
 
@@ -149,7 +146,7 @@ def write_dicom(path: Path, image: Outgoing, indices: Sequence[int], given: Data
     """Frames of 8 or 16 bits, which have these indices. The positions of the others show that they are missing."""
     geometry = image.geometry
     if len(geometry.shape) > 2:
-        raise UsageError(f"DICOM holds one channel, and the image has {geometry.shape[0]}; choose one with --channel")
+        raise UsageError(f"DICOM holds one channel, and the image has {geometry.shape[0]}; export one with --channel")
     size = len(indices) * geometry.frame_bytes
     if size > MOST_PIXEL_BYTES or max(geometry.shape) >= 2**16:
         raise RetinadError("the image is past DICOM's limit of 4 GiB and 65,535 pixels a side; write it as .ome.tif")

@@ -53,7 +53,9 @@ def is_hidden(name: str) -> bool:
 def is_image(path: Path | os.DirEntry[str]) -> bool:
     """Vendors' formats count, so that they get their message."""
     kind = "" if is_hidden(path.name) else format_of(path)
-    return path.is_dir() if kind == ".zarr" else (kind in READERS or kind in VENDORS) and path.is_file()
+    if path.is_dir():
+        return kind == ".zarr" or (not is_hidden(path.name) and is_zarr(Path(path)))
+    return kind != ".zarr" and (kind in READERS or kind in VENDORS) and path.is_file()
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -64,4 +66,4 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 
 def is_zarr(folder: Path) -> bool:
     """A Zarr array or group, of version 2 or 3. A scan's folder holds such groups, but is not one."""
-    return any((folder / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
+    return any(os.path.exists(f"{folder}/{name}") for name in ("zarr.json", ".zarray", ".zgroup"))  # noqa: PTH110

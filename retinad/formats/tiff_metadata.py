@@ -55,7 +55,7 @@ def with_ome_names(frames: Frames, image: Element) -> Frames:
         frames = replace(frames, geometry=replace(frames.geometry, channels=names))
     with suppress(ValueError):
         described = json.loads(image.findtext("{*}Description") or "")
-        if isinstance(described, dict) and "retinad_version" in described:
+        if isinstance(described, dict) and "recipe" in described:
             frames = as_exported(frames, described)
     return replace(frames, name=image.get("Name", ""))
 

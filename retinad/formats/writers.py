@@ -92,7 +92,7 @@ def write_tiff(path: Path, image: Outgoing) -> None:
     if len(sizes) == 3:  # OME has no third axis for frames, so the repeats follow each other along z
         sizes["z"] *= sizes.pop("r")
     axes = "".join(sizes).replace("r", "t").upper() + "CYX"[-len(geometry.shape) :]
-    metadata: dict[str, Any] = {"axes": axes, "Description": json.dumps(image.description).replace("&", "\\u0026")}
+    metadata: dict[str, Any] = {"axes": axes, "Description": json.dumps(image.description)}
     metadata |= {names[axis]: step for axis, step in steps.items()}
     if scan := image.description.get("scan"):
         metadata["Name"] = _as_xml_text(scan)

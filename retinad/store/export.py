@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zarr
-from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from retinad.arrays import Pixels, converted
 from retinad.errors import UsageError
@@ -137,26 +135,26 @@ def _as_whole_numbers(frames: Frames, raw_dtype: np.dtype[Any]) -> tuple[Frames,
 
 def export_image(scan: Scan, stored: StoredFrames, kind: str, path: Path, choices: Choices, progress: Progress) -> None:
     """One image of a scan, the right way up, as ome-tiff, zarr2, dicom, png or en-face."""
-    frames, mapping = stored.frames(scan.labels).upright(), dict[str, float]()
+    frames = stored.frames(scan.labels).upright()
     if choices.channel is not None:
         frames = _one_channel(frames, choices.channel)
-    if kind in ("dicom", "png"):
+    description = _description(scan, stored, frames.geometry)
+    if kind == "dicom":
+        export_dicom(frames, scan.raw.dtype, description, path, choices.tags, progress)
+        return
+    if kind == "png":
         frames, mapping = _as_whole_numbers(frames, scan.raw.dtype)
+        description |= mapping
     elif choices.dtype:
         frames = _as_dtype(frames, scan.raw.dtype if choices.dtype == "input" else np.dtype(choices.dtype))
     geometry, present = frames.geometry, len(frames.present)
-    image = Outgoing(_numbered(frames, progress), geometry, len(frames), _description(scan, stored, geometry) | mapping)
+    image = Outgoing(_numbered(frames, progress), geometry, len(frames), description)
     if kind == "ome-tiff":
         check_room(path, replace(geometry, dtype=tiff_dtype(geometry.dtype)), present, len(frames))
         write_tiff(path, image)
     elif kind == "en-face":
         check_room(path, replace(geometry, shape=(*geometry.shape[:-2], 1, geometry.shape[-1])), present, len(frames))
         write_en_face(path, image)
-    elif kind == "dicom":
-        from retinad.formats.dicom_writer import given_tags, write_dicom
-
-        check_room(path, geometry, present)
-        write_dicom(path, image, list(frames.present), given_tags(choices.tags))
     elif kind == "png":
         check_room(path, geometry, present)
         write_pngs(path, image)
@@ -165,8 +163,27 @@ def export_image(scan: Scan, stored: StoredFrames, kind: str, path: Path, choice
         _write_zarr2(path, image, _attributes(stored))
 
 
+def export_dicom(
+    frames: Frames,
+    raw_dtype: np.dtype[Any],
+    description: dict[str, Any],
+    path: Path,
+    tags: Mapping[str, str],
+    progress: Progress,
+) -> None:
+    from retinad.formats.dicom_writer import checked_tags, write_dicom
+
+    given = checked_tags(frames, tags)
+    frames, mapping = _as_whole_numbers(frames, raw_dtype)
+    check_room(path, frames.geometry, len(frames.present))
+    image = Outgoing(_numbered(frames, progress), frames.geometry, len(frames), description | mapping)
+    write_dicom(path, image, list(frames.present), given)
+
+
 def _write_zarr2(path: Path, image: Outgoing, stored_attributes: dict[str, Any]) -> None:
     """OME-Zarr 0.4, which is Zarr v2."""
+    import zarr
+
     multiscale = image.geometry.multiscale(image.description["image"]) | {"version": "0.4"}
     attributes = {"multiscales": [multiscale], "retinad_export": stored_attributes | image.description}
     array = zarr.create_group(path, zarr_format=2, attributes=attributes).create_array(
@@ -196,6 +213,9 @@ def export_table(scan: Scan, result: str | None, name: str | None, stem: str, pa
 
 def export_sharded(scan: Scan, path: Path, progress: Progress) -> None:
     """The whole scan, which retinad opens like the original."""
+    import zarr
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+
     path.mkdir()
     for name in (FRAME_LOG, FILE_LIST, ROUTE_REMOVED):
         if (scan.path / name).exists():

@@ -58,7 +58,7 @@ def open_input(path: Path | Sequence[Path], options: ReadOptions = NO_OPTIONS) -
         with open_series(paths[0], options) as series:
             yield _chosen([_Found("", frames) for frames in series], options.series, where).frames
         return
-    found = _chosen(list(_find(_listed(paths), options, _raise)), options.series, where)
+    found = _chosen(list(_find(paths, options, _raise)), options.series, where)
     with ExitStack() as stack:
         yield _open_together(found.files, options, stack)[found.number] if found.files else found.frames
 
@@ -80,7 +80,7 @@ def open_inputs(paths: list[Path], options: ReadOptions, on_error: OnError = _ra
                 yield f"{name_of(path)}_{options.series}", frames
         return
     has_any = False
-    with closing(_find(_listed(paths, on_error), options, on_error)) as found:
+    with closing(_find(paths, options, on_error)) as found:
         for each in found:
             has_any = True
             yield each.source, each.frames
@@ -92,7 +92,7 @@ def _is_folder(path: Path) -> bool:
     return path.is_dir() and not is_zarr(path) and not is_scan(path)
 
 
-def _listed(paths: Sequence[Path], on_error: OnError = _raise) -> list[Path]:
+def _listed(paths: Sequence[Path], on_error: OnError) -> list[Path]:
     """A folder stands for its image files, or if it has none for those of its subfolders, as on a DICOM disc."""
 
     def within(folder: Path) -> list[Path]:
@@ -114,8 +114,8 @@ def _open_together(files: Sequence[Path], options: ReadOptions, stack: ExitStack
     return as_channels([stack.enter_context(open_series(path, options)) for path in files], options)
 
 
-def _find(paths: Sequence[Path], options: ReadOptions, on_error: OnError) -> Generator[_Found, None, None]:
-    pieces, room = list[Piece](), BLOCK_BYTES
+def _find(given: Sequence[Path], options: ReadOptions, on_error: OnError) -> Generator[_Found, None, None]:
+    paths, pieces, room = _listed(given, on_error), list[Piece](), BLOCK_BYTES
     covered: set[Path] = set()  # by a series that is spread over files
     for files in grouped(paths, lambda path: without_channel(path.as_posix(), options) or path):
         if files[0] in covered:
@@ -123,7 +123,7 @@ def _find(paths: Sequence[Path], options: ReadOptions, on_error: OnError) -> Gen
         with ExitStack() as stack:
             try:
                 series = _open_together(files, options, stack)
-                piece = piece_of(files[0], series) if len(paths) > 1 == len(files) else None
+                piece = piece_of(files[0], series) if len(files) == 1 and list(given) != files else None
                 if piece and len(series[0]) == 1 and (room := room - piece.geometry.frame_bytes) >= 0:
                     piece = replace(piece, pixels=series[0].read(0))
             except InputError as error:
@@ -141,7 +141,7 @@ def _find(paths: Sequence[Path], options: ReadOptions, on_error: OnError) -> Gen
         for number, each in enumerate(together, 1):
             first = next(iter(each.indices))
             name, part = name_of(first.parent), each.frames.name.replace("#", "").strip("_-. ") or str(number)
-            is_lone = len(each.indices) == 1
+            is_lone = len(each.indices) == 1 and (len(together) > 1 or first in given)
             yield _Found(name_of(first) if is_lone else name if len(together) == 1 else f"{name}_{part}", each.frames)
 
 

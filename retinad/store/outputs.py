@@ -1,7 +1,7 @@
 """Save a command's output outside the store, whole or not at all."""
 
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,7 +26,7 @@ def whole_or_nothing(path: Path, overwrite: bool) -> Iterator[Path]:
         raise UsageError(f"{path} is part of a scan, or a folder of other things, so it is not replaced")
     path.parent.mkdir(parents=True, exist_ok=True)
     _clear_abandoned(path.parent)
-    work = Path(tempfile.mkdtemp(durable.PARTIAL, _PREFIX, path.parent))
+    (work := path.with_name(f"{_PREFIX}{uuid.uuid4().hex[:8]}{durable.PARTIAL}")).mkdir()
     try:
         with filelock.FileLock(work / _LOCK):
             (work / _DRAFTS).mkdir()

@@ -20,7 +20,7 @@ from retinad.daemon.sources.passed_over import PassedOver
 from retinad.errors import InputError, cause_of
 from retinad.formats.channel_files import as_channels, without_channel
 from retinad.formats.descriptions import sidecar_names
-from retinad.formats.names import ending, is_hidden, natural_order
+from retinad.formats.names import is_hidden, is_image, natural_order
 from retinad.formats.numbering import grouped
 from retinad.formats.pieces import Piece, piece_of
 from retinad.frames.sequence import Frames
@@ -60,7 +60,7 @@ class Candidate:
 
 
 def _is_subfolder(entry: os.DirEntry[str]) -> bool:
-    return entry.is_dir(follow_symlinks=False) and not is_hidden(entry.name) and ending(entry.name) != ".zarr"
+    return entry.is_dir(follow_symlinks=False) and not is_hidden(entry.name) and not is_image(entry)
 
 
 class Watcher:
@@ -133,31 +133,12 @@ class Watcher:
         self._folders.add(folder)
         try:
             with os.scandir(self.source.path / folder) as listing:
-                entries = list(listing)
-            names, taken, prefix = (
-                {entry.name for entry in entries},
-                self._intake.ledger.stamps,
-                folder and f"{folder}/",
-            )
-            subfolders = [prefix + entry.name for entry in entries if _is_subfolder(entry)]
-            unknown = [entry for entry in entries if prefix + entry.name not in taken and not _is_subfolder(entry)]
-            images = self._passed_over.images_among(
-                folder, [entry for entry in unknown if prefix + entry.name not in before], names
-            )
-            sidecars = {name for name in names if name.endswith(".json")}
-            is_labelled = Path(f"{self.source.path / folder}.json").exists()
-            for entry in entries:
-                path = prefix + entry.name
-                if (path in taken or path in before or entry.name in images) and not _is_subfolder(entry):
-                    has_sidecar = is_labelled or (bool(sidecars) and not sidecars.isdisjoint(sidecar_names(entry.name)))
-                    with suppress(OSError):
-                        if not (stamp := stamp_of(entry)._replace(has_sidecar=has_sidecar)).is_taken_as(
-                            taken.get(path)
-                        ):
-                            same = path in before and before[path].stamp == stamp
-                            now[path] = before[path] if same else Candidate(stamp)
-                    if common := without_channel(path, self.source):
-                        self._channel_files[common].add(path)
+                entries = {f"{folder}/{entry.name}" if folder else entry.name: entry for entry in listing}
+            names = {entry.name for entry in entries.values()}
+            subfolders = [path for path, entry in entries.items() if _is_subfolder(entry)]
+            for path in subfolders:
+                del entries[path]
+            now = self._new_among(folder, entries, names, before)
             self._health.report(f"folder {folder}", None)
         except FileNotFoundError:
             self._folders.discard(folder)
@@ -171,6 +152,26 @@ class Watcher:
         if deep and not folder:
             for gone in [each for each in self._candidates if not os.path.isdir(self.source.path / each)]:  # noqa: PTH112
                 del self._candidates[gone]
+
+    def _new_among(
+        self, folder: str, entries: dict[str, os.DirEntry[str]], names: set[str], before: dict[str, Candidate]
+    ) -> dict[str, Candidate]:
+        """The images of a folder that are not taken as they now are. `before` has those of the last listing."""
+        taken, now = self._intake.ledger.stamps, {}
+        unknown = [entry for path, entry in entries.items() if path not in taken and path not in before]
+        images = self._passed_over.images_among(folder, unknown, names)
+        sidecars = {name for name in names if name.endswith(".json")}
+        is_labelled = Path(f"{self.source.path / folder}.json").exists()
+        for path, entry in entries.items():
+            if path in taken or path in before or entry.name in images:
+                has_sidecar = is_labelled or (bool(sidecars) and not sidecars.isdisjoint(sidecar_names(entry.name)))
+                with suppress(OSError):
+                    stamp = stamp_of(entry)._replace(has_sidecar=has_sidecar)
+                    if not stamp.is_taken_as(taken.get(path)):
+                        now[path] = before[path] if path in before and before[path].stamp == stamp else Candidate(stamp)
+                if common := without_channel(path, self.source):
+                    self._channel_files[common].add(path)
+        return now
 
     def _is_output(self, folder: str) -> bool:
         return folder not in self._folders and (self.source.path / folder).resolve() == self._output.resolve()
