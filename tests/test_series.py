@@ -167,6 +167,9 @@ def test_imagezmq_senders_on_one_connection_are_kept_apart_by_name(daemon):
         ["123059_901 123059_934 123100_003 123100_036 123100_071"],
         ["123058 123059 123100"],
         ["123059_1 123059_2", "124512_1 124512_2"],
+        ["0 . 2 3 . . . 7 . . . . 12"],
+        ["f1 f2 f3", "f9999"],
+        ["a1_b1 a1_b2", "a2_b1 a2_b2", "a3_b1 a3_b2"],
         ["01 02", "001 002"],
         ["left", "right"],
     ],
@@ -252,6 +255,14 @@ def test_a_bad_file_gets_plain_words_and_advice(incoming, expected, name, tmp_pa
         with pytest.raises(InputError, match=rf"{name}: it is (unfinished|damaged|not).*; (let|save|export) "):
             for _, frames in open_inputs([tmp_path / name], OPTIONS):
                 list(frames)
+
+
+def test_an_ome_tiff_without_the_end_of_its_description_is_not_read_as_one_stack(incoming, expected, tmp_path):
+    whole = (incoming / "series.ome.tif").read_bytes()
+    for content in (whole[:-500], whole[:-500] + bytes(500), whole[:-3000] + bytes(3000)):
+        (tmp_path / "cut.ome.tif").write_bytes(content)
+        with pytest.raises(InputError, match="unfinished"):
+            list(open_inputs([tmp_path / "cut.ome.tif"], OPTIONS))
 
 
 def test_dicom_slices_directly_in_the_watched_folder_and_files_that_come_late_join_their_scans(daemon, incoming):

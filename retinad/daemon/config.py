@@ -61,6 +61,11 @@ class WatchSource(Source, ReadOptions):
     type: Literal["watch"] = "watch"
     path: Path
 
+    @field_validator("series")
+    @classmethod
+    def _takes_every_series(cls, series: object) -> None:
+        raise ValueError("a watched folder records every series")
+
 
 @dataclass(frozen=True)
 class Route:

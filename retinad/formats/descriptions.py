@@ -73,6 +73,9 @@ def describe(path: Path, options: ReadOptions, shown_path: str | None = None) ->
             labels |= parse(_Labelled, {"labels": more}, str(sidecar)).labels
         except SettingError as error:
             raise InputError(str(error)) from None
+        except json.JSONDecodeError as error:
+            place = f"line {error.lineno}, column {error.colno}"
+            raise InputError(f"the labels in {sidecar} are not valid JSON at {place}; mend or remove it") from None
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"cannot read the labels in {sidecar}: {cause_of(error)}") from None
     return Description(options, labels)

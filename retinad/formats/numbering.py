@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from decimal import Decimal
 from itertools import pairwise
+from math import inf
 from statistics import median
 from typing import NamedTuple, TypeVar
 
@@ -20,9 +21,11 @@ _WITH_DECIMALS = re.compile(rf"(-{{0,2}}|\+)({_TIME}|\d{{4}}[-.]\d\d[-.]\d\d(?!\
 _TIME_OF_DAY = re.compile(rf"{_TIME}|(?:\d{{8}})?(?!00)[0-2]\d[0-5]\d[0-5]\d")
 _WHOLE = re.compile(r"(-{0,2}|\+)(\d+)")
 _NO_COUNT = re.compile(r"(?<![a-z])(c|ch|chan|channel|det|detector|cam|camera|pmt|v|vol|volume|s|subject|eye)[_ ]?$")
+_COUNT = re.compile(r"(?<![a-z])(b|bscan|f|frame|slice|z)[_ ]?$")
 _SAME_ENDINGS = {".jpeg": ".jpg", ".tiff": ".tif"}
 _MOST_CHANNELS = 4
 _CLOCK_DIGITS = 6
+_LONGEST_HOLE = 1000  # a file beyond one that is longer, and longer than its series, starts another
 
 
 class _Column(NamedTuple):
@@ -57,7 +60,8 @@ def counted(values: Sequence[Decimal] | Sequence[int]) -> list[int] | None:
     if not step or (exact[-1] - exact[0]) / step >= limits.SCAN_FRAMES or any(gap % step for gap in gaps):
         return None
     places = [int((value - exact[0]) / step) for value in exact]
-    return places if 2 * gaps.count(step) >= len(gaps) or 2 * len(places) > places[-1] else None
+    is_by_ones = step == 1 and any(after <= before for before, after in pairwise(gaps))  # as 1, 2, 5, 10 is not
+    return places if is_by_ones or 2 * gaps.count(step) >= len(gaps) or 2 * len(places) > places[-1] else None
 
 
 def numbered_series(names: Iterable[str]) -> list[dict[str, int]]:
@@ -117,10 +121,12 @@ def _is_two_numbers(column: _Column) -> bool:
 
 
 def _counter(columns: Sequence[_Column]) -> _Column:
-    """The last number that changes, unless it is a clock's or more likely a channel's."""
+    """The last number that changes, unless it is a clock's, or has so few values that it is more likely a channel's."""
     counts = [column for column in columns if not column.is_clock] or columns
     counts = [column for column in counts if not _NO_COUNT.search(column.before)] or counts
-    return max(reversed(counts), key=lambda column: min(column.distinct, _MOST_CHANNELS + 1))
+    last = counts[-1]
+    weight = inf if _COUNT.search(last.before) else last.distinct * (4 if last.distinct > _MOST_CHANNELS else 1)
+    return next((column for column in counts[:-1] if column.distinct > weight), last)
 
 
 def _by_counter(names: Sequence[str], columns: Sequence[_Column]) -> list[dict[str, int]]:
@@ -144,5 +150,13 @@ def _by_counter(names: Sequence[str], columns: Sequence[_Column]) -> list[dict[s
             series.sort(key=counter.values.__getitem__)
             is_time = all(_TIME_OF_DAY.fullmatch(counter.digits[row]) for row in series)  # which jumps at each minute
             places = None if is_time else counted([counter.values[row] for row in series])
-            found.append({names[row]: places[at] if places else at for at, row in enumerate(series)})
+            found += _split_at_leaps([names[row] for row in series], places or range(len(series)))
     return found
+
+
+def _split_at_leaps(names: Sequence[str], places: Sequence[int]) -> list[dict[str, int]]:
+    starts = [at for at in range(1, len(places)) if places[at] - places[at - 1] > max(_LONGEST_HOLE, len(places))]
+    return [
+        {names[at]: places[at] - places[start] for at in range(start, stop)}
+        for start, stop in pairwise([0, *starts, len(places)])
+    ]

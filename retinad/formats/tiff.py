@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from io import FileIO
 from math import prod
@@ -20,7 +20,13 @@ from retinad.formats.grey import through_palette, without_false_colour
 from retinad.formats.numbering import grouped
 from retinad.formats.options import ReadOptions
 from retinad.formats.pictures import oriented
-from retinad.formats.tiff_checks import are_pages_alike, check_page_chain, check_pixels_are_there, is_contiguous
+from retinad.formats.tiff_checks import (
+    are_pages_alike,
+    check_ome_description,
+    check_page_chain,
+    check_pixels_are_there,
+    is_contiguous,
+)
 from retinad.formats.tiff_metadata import Pitches, interleaved_channels, ome_pitches, page_pitches, with_ome_names
 from retinad.frames import limits
 from retinad.frames.axes import FRAME_AXES, name_axes
@@ -41,6 +47,7 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
         path, tiff = _with_metadata_from(path.with_name(Path(pointer.attrib["MetadataFile"]).name), path, resources)
     check_page_chain(tiff)
     series = _described_series(tiff)
+    check_ome_description(tiff, series)
     check_pixels_are_there(tiff, series)
     series = series or _uniform_series(tiff)
     if not series:
@@ -60,13 +67,15 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
 def _open(path: Path, resources: ExitStack, **overrides: Any) -> Any:
     """tifffile would guess the pages of an old ScanImage file, and hide which files a Micro-Manager stack is in."""
     tiff = resources.enter_context(tifffile.TiffFile(path, is_mmstack=False, is_scanimage=False, **overrides))
-    vars(tiff)["is_scanimage"] = tiff.is_bigtiff and tiff.pages.first.is_scanimage
+    if tiff.is_bigtiff and tiff.pages.first.is_scanimage:
+        with suppress(ValueError):  # unless it has the settings that give its axes
+            vars(tiff)["is_scanimage"] = bool(tifffile.read_scanimage_metadata(tiff.filehandle)[0])
     return tiff
 
 
 def _with_metadata_from(holder: Path, path: Path, resources: ExitStack) -> tuple[Path, Any]:
-    if not holder.exists():
-        raise InputError(f"its description is in {holder.name}, which is not beside it; copy that too")
+    if not holder.exists() or not holder.stat().st_size:
+        raise InputError(f"its description is in {holder.name}, which is empty or not beside it; copy that too")
     if holder.suffix.lower() in (".ome", ".xml"):
         check_whole_read(holder.stat().st_size, holder.name)
         return path, _open(path, resources, omexml=holder.read_text(encoding="utf-8-sig"))

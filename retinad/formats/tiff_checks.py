@@ -3,6 +3,7 @@
 import struct
 from math import prod
 from typing import Any
+from xml.etree import ElementTree
 
 import tifffile
 
@@ -30,6 +31,22 @@ def check_page_chain(tiff: Any) -> None:
         raise cut_short(f"its pages break off after page {len(tiff.pages)}")
 
 
+def check_ome_description(tiff: Any, series: list[Any]) -> None:
+    """It is written last, and without it the pages of several images would be read as one stack."""
+    first = tiff.pages.first
+    if tiff.is_ome:
+        if not series and len(ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image")) > 1:
+            raise cut_short("its pages do not fit its OME description")
+        return
+    tiff.filehandle.seek(first.offset)
+    (tags,) = struct.unpack(tiff.tiff.tagnoformat, tiff.filehandle.read(tiff.tiff.tagnosize))
+    is_lost = tags > len(first.tags) or ("ImageDescription" in first.tags and not first.description)
+    if ("<OME" in first.description and "</OME>" not in first.description) or (
+        is_lost and ".ome." in tiff.filename.lower()
+    ):
+        raise cut_short("its OME description breaks off")
+
+
 def check_pixels_are_there(tiff: Any, series: list[Any]) -> None:
     """`series` are those that its description gives, if any."""
     first, last = tiff.pages.first, tiff.pages[len(tiff.pages) - 1].aspage()
@@ -43,9 +60,9 @@ def check_pixels_are_there(tiff: Any, series: list[Any]) -> None:
         raise cut_short("it holds fewer pixels than its header says")
     ends += [tag.valueoffset + tag.valuebytecount for page in (first, last) for tag in page.tags]
     spare = tiff.filehandle.size - max(ends)
-    if not series and len(tiff.pages) == 1 < (tiff.imagej_metadata or {}).get("images", 1) and spare > 16:
-        raise cut_short("it holds fewer pixels than its header says")
     spare -= sum(tag.valuebytecount for tag in last.tags) * (len(tiff.pages) > 1)  # tifffile pads a page's tags so
+    if not series and len(tiff.pages) < (tiff.imagej_metadata or {}).get("images", 1) and spare > 16:
+        raise cut_short("it holds fewer pixels than its header says")  # a part of a split stack ends with its pages
     if not (first.subifds or last.subifds) and spare >= max(first.nbytes, 1024):
         raise cut_short("it holds more pixels than its header says")
 

@@ -244,6 +244,13 @@ class Watcher:
             self._intake.ledger.note({path: candidate.stamp})
         elif candidate.age < DOUBT_S and (any(map(looks_preallocated, series)) or self._is_open(file)):
             candidate.put_off(SETTLE_S)
+        elif (
+            len(series[0]) == 1
+            and candidate.age < ABANDONED_S
+            and looks_preallocated(series[0])
+            and self._is_open(file)
+        ):
+            raise InputError(f"{file} is partly blank, and its writer still has it open")
         elif series[0].files:
             self._take_spread(series, candidates)
         elif (piece := piece_of(file, series)) and ("/" in path or piece.slots):
@@ -269,7 +276,8 @@ class Watcher:
             ]
             if not any(len(frames.present) for frames in series):
                 raise InputError(f"{self.source.path / scan} holds no finished frame yet, only blank ones")
-            stamps = {path: stamp._replace(is_whole=is_abandoned) for path, stamp in stamps.items()}
+            is_whole = is_abandoned or all(frames.only is None for frames in series)
+            stamps = {path: stamp._replace(is_whole=is_whole) for path, stamp in stamps.items()}
             for each in own:
                 each.is_partly_taken = True
                 each.put_off(min(each.age / 2, LONGEST_RETRY_S))
@@ -338,7 +346,7 @@ class Watcher:
         if candidate.age >= REPORT_S and not candidate.reported:
             candidate.reported = True
             self._metrics.rejected.labels(self.source.name, "file").inc()
-            log.warning("%s (it is taken if it changes for the better)", problem)
+            log.warning("%s (it is taken once it is mended)", problem)
 
     def _report_held(self) -> None:
         held = [
