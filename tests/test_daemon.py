@@ -214,7 +214,7 @@ def test_odd_ids_stay_text_distinct_and_inside_the_output(daemon):
         assert scans[name].frame_log()[0]["meta"] == {"note": name}
         np.testing.assert_array_equal(scans[name].raw[:], frames(1, seed))
     assert len({scans[name].path.name.lower() for name in ids}) == len(ids)
-    assert {path.name for path in daemon.folder.iterdir()} == {"config.toml", "retinad.log", "scans"}
+    assert {path.name for path in daemon.folder.iterdir()} == {"config.toml", "lab.py", "retinad.log", "scans"}
     assert "\0" not in cli("ls", daemon.output).stdout
 
 
