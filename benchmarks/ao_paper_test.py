@@ -5,13 +5,14 @@
 MODEL is one of `ao-cnn`, or blind-deconv.
 
 The mosaics are 128x128 pixels, at eccentricities of 0.5 to 1.5 mm, and span [0, 1]. Each figure is the mean and
-the standard deviation over all frames. The cone error compares the count of `retinad.quality.find_cones` with the
+the standard deviation over all frames. The cone error compares the count by Li and Roorda's method with the
 cones that were drawn, both without a border of 4 pixels.
 """
 
 import argparse
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 import retinad
@@ -23,14 +24,31 @@ from retinad.simulate.optics import PSF_RADIUS, Rig
 SIDE, BORDER, SEED = 128, 4, 2017
 
 
-def within_border(positions: np.ndarray) -> quality.Cones:
-    inside = ((positions >= BORDER - 0.5) & (positions < SIDE - BORDER - 0.5)).all(1)
-    return quality.Cones(positions[inside], (SIDE - 2 * BORDER, SIDE - 2 * BORDER))
+def li_roorda(image: np.ndarray, cutoff: float = 0.6) -> np.ndarray:
+    """Rows and columns of the cones by Li and Roorda, JOSA A 24(5), 2007, less the ripples under 1% of the range.
+
+    `cutoff` is the low-pass filter's, as a share of the Nyquist frequency. A restorer is scored with this plain
+    counter, so that its score does not move with `retinad.quality.find_cones`.
+    """
+    frequency, offsets, square = np.fft.fftfreq(256), np.arange(-7, 8), np.ones((3, 3), np.uint8)
+    ideal = np.fft.ifft2(np.hypot(frequency[:, None], frequency) <= cutoff / 2).real
+    radius = np.hypot(offsets[:, None], offsets) / 7
+    kernel = ideal[np.ix_(offsets, offsets)] * (0.54 + 0.46 * np.cos(np.pi * radius)) * (radius <= 1)
+    smooth = cv2.filter2D(image.astype(np.float64), -1, kernel / kernel.sum())
+    rise = smooth - cv2.erode(smooth, square, iterations=2)
+    maxima = (smooth == cv2.dilate(smooth, square)) & (rise > 0.01 * np.ptp(smooth))
+    maxima[[0, -1]] = maxima[:, [0, -1]] = False
+    merged = cv2.dilate(maxima.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
+    return cv2.connectedComponentsWithStats(merged, connectivity=4)[3][1:, ::-1]
+
+
+def count_within_border(positions: np.ndarray) -> int:
+    return int(((positions >= BORDER - 0.5) & (positions < SIDE - BORDER - 0.5)).all(1).sum())
 
 
 def measure(image: np.ndarray, ideal: np.ndarray, true_count: int) -> tuple[float, float, float]:
-    found = within_border(quality.find_cones(image).positions)
-    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), found.error_rate(true_count)
+    error = 100 * abs(count_within_border(li_roorda(image)) - true_count) / true_count
+    return quality.psnr(image, ideal, 1), quality.ssim(image, ideal, 1), error
 
 
 def restored(frames: np.ndarray, name: str) -> np.ndarray:
@@ -45,7 +63,7 @@ def paper_test(models: Sequence[str], mosaics: int, psfs: int) -> dict[str, np.n
     rows: dict[str, list[tuple[float, float, float]]] = {name: [] for name in ("blurred", *models)}
     for eccentricity_mm in np.linspace(0.5, 1.5, mosaics):
         scene = healthy_mosaic(rng, (side, side), eccentricity_mm, rig)
-        true_count = within_border(scene.cones - PSF_RADIUS).count
+        true_count = count_within_border(scene.cones - PSF_RADIUS)
         frames, ideals = zip(*(paper_exposure(rng, scene, rig) for _ in range(psfs)), strict=True)
         for name, results in rows.items():
             images = restored(np.stack(frames), name)

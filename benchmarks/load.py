@@ -3,7 +3,6 @@
 python benchmarks/load.py [TRIAL...]
 """
 
-import itertools
 import multiprocessing
 import shutil
 import time
@@ -12,10 +11,13 @@ import numpy as np
 import zarr
 import zmq
 from harness import (
+    AO_CHAIN,
     RECORD_ONLY,
     ao_frames,
     b_scans,
+    cycled,
     daemon_with,
+    looped,
     peak_memory,
     run_chosen,
     scratch,
@@ -30,10 +32,6 @@ from retinad.daemon.local import LocalDaemon, free_ports
 from retinad.store.layout import scan_folders
 
 BURST = (1024, 512)
-
-
-def cycled(frames, count):
-    return itertools.islice(itertools.cycle(frames), count)
 
 
 def plain_script(address, path, count):
@@ -99,6 +97,22 @@ def live_ao(duration_s=60, backlog=0):
 
 def live_ao_beside_a_backlog():
     return live_ao(15, backlog=4000)
+
+
+def ao_chain(duration_s=5, rate=30):
+    """The shipped chain on a real video, from its last frame sent until the average and the cones are stored."""
+    frames, waits = looped(ao_frames(24), 46), []
+    with daemon_with(AO_CHAIN) as daemon, peak_memory(daemon.process.pid) as peak:
+        for _ in range(3 if duration_s < 60 else 1):
+            send(daemon, cycled(frames, 30 * duration_s), rate=rate, modality="ao", interval_s=1 / 30)
+            waits.append(seconds(lambda: wait_until_restored(daemon)))
+        assert retinad.open_scan(next(scan_folders(daemon.output))).tables["mosaic"]["count"][0]
+    return f"{duration_s} s of video are measured {np.mean(waits):.1f} s after their end, in {peak[0]:.0f} MB"
+
+
+def long_ao_chain():
+    """Sent as fast as it is recorded."""
+    return ao_chain(600, rate=0)
 
 
 STUCK = """
@@ -179,27 +193,7 @@ def start_with_many_scans():
     return f"listening after {empty_s:.1f} s with one scan on disk, and {full_s:.1f} s with 5,000"
 
 
-def open_page():
-    from playwright.sync_api import sync_playwright
-
-    frames, rates = b_scans(50), {False: [], True: []}
-    flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-    with daemon_with() as daemon, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page = browser.new_page(viewport={"width": 1600, "height": 900})
-        send(daemon, cycled(frames, 8000))
-        for is_open in (False, True) * 3:
-            page.goto(f"http://127.0.0.1:{daemon.http_port}/" if is_open else "about:blank")
-            time.sleep(2)
-            before, started = daemon.metric("frames_restored_total"), time.perf_counter()
-            time.sleep(5)
-            rates[is_open].append((daemon.metric("frames_restored_total") - before) / (time.perf_counter() - started))
-        assert daemon.metric("backlog_frames")
-    closed, opened = np.mean(rates[False]), np.mean(rates[True])
-    return f"{closed:.1f} B-scans a second; {opened:.1f} with the page open, {1 - opened / closed:.1%} less"
-
-
 if __name__ == "__main__":
     trials = [recording, live_ao, live_ao_beside_a_backlog, fair_routes, backlog_memory, long_scan]
-    trials += [start_with_many_scans, open_page]
+    trials += [ao_chain, long_ao_chain, start_with_many_scans]
     run_chosen(trials, __doc__)

@@ -14,6 +14,9 @@ from ordinary import CASES, SHAPE, A, B
 from support import Daemon, Sender, cli
 
 import retinad
+from retinad.daemon.monitoring.activity import ScanActivity
+from retinad.daemon.monitoring.panels import Choice, frame_panel
+from retinad.daemon.monitoring.shown_scan import ShownScan
 from retinad.errors import InputError, UsageError
 from retinad.formats.numbering import numbered_series
 from retinad.formats.options import ReadOptions
@@ -103,12 +106,10 @@ def test_send_makes_a_scan_of_each_series_and_keeps_holes_and_inversion(daemon, 
 
 
 def test_an_inverted_grey_scale_is_shown_restored_and_exported_the_right_way_up(daemon, tmp_path):
-    from retinad.daemon.monitoring import api
-    from retinad.daemon.monitoring.activity import Activity
-
     (scan,), upright = daemon.scans("white is zero.tif"), 255 - A
     np.testing.assert_array_equal(scan.restored[:], retinad.restore(upright, "toy"))
-    assert api.frame(daemon.output, Activity(), scan.path.name, "raw", 2)[12:] == upright[2].astype("<f4").tobytes()
+    shown = ShownScan(scan.path, ScanActivity())
+    np.testing.assert_array_equal(frame_panel(shown, Choice("raw", 0), 2).render()[0], upright[2])
     cli("export", scan.path, "--image", "raw", "-o", tmp_path / "raw.tif")
     with open_input(tmp_path / "raw.tif") as frames:
         np.testing.assert_array_equal(list(frames.upright()), upright)

@@ -10,6 +10,7 @@ from retinad.cli.common import (
     DtypeChoice,
     Eye,
     Failures,
+    ImageName,
     Modality,
     Overwrite,
     Tags,
@@ -56,9 +57,7 @@ def export(
         Format | None,
         typer.Option("--format", help="[default: by the ending .tif, .zarr, .dcm, .csv, or .png for en-face]"),
     ] = None,
-    image: Annotated[
-        str | None, typer.Option(help="raw, or a result such as mwnnm-2. [default: the scan's result, or else raw]")
-    ] = None,
+    image: ImageName = None,
     dtype: DtypeChoice = None,
     channel: Annotated[str | None, typer.Option(help="Only this channel, by name or by number from 0.")] = None,
     table: Annotated[str | None, typer.Option(help="For csv: the table, if there are several.")] = None,
