@@ -171,6 +171,10 @@ def test_imagezmq_senders_on_one_connection_are_kept_apart_by_name(daemon):
         ["0 . 2 3 . . . 7 . . . . 12"],
         ["f1 f2 f3", "f9999"],
         ["a1_b1 a1_b2", "a2_b1 a2_b2", "a3_b1 a3_b2"],
+        ["f1_z90 f2_z70 f3_z55 f4_z30"],
+        ["CNV-1016042-1", "CNV-103044-2", "CNV-999881-18"],
+        ["JC_7_0.08 JC_7_0.31", "JC_138_0.08 JC_138_0.31", "JC_343_0.08 JC_343_0.31"],
+        ["d0.5_1 d0.5_2 d0.5_3", "d1.5_4 d1.5_5 d1.5_6"],
         ["01 02", "001 002"],
         ["left", "right"],
     ],
@@ -256,6 +260,15 @@ def test_a_bad_file_gets_plain_words_and_advice(incoming, expected, name, tmp_pa
         with pytest.raises(InputError, match=rf"{name}: it is (unfinished|damaged|not).*; (let|save|export) "):
             for _, frames in open_inputs([tmp_path / name], OPTIONS):
                 list(frames)
+
+
+def test_a_deflated_dicom_past_the_limit_is_refused_by_its_header(tmp_path):
+    ordinary.dicom(tmp_path / "a.dcm", A, pydicom.uid.DeflatedExplicitVRLittleEndian)
+    dataset = pydicom.dcmread(tmp_path / "a.dcm")
+    dataset.Rows = dataset.Columns = 30_000
+    dataset.save_as(tmp_path / "a.dcm")
+    with pytest.raises(InputError, match="deflated image takes 5149 MiB, past the limit"):
+        list(open_inputs([tmp_path / "a.dcm"], OPTIONS))
 
 
 def test_an_ome_tiff_without_the_end_of_its_description_is_not_read_as_one_stack(incoming, expected, tmp_path):

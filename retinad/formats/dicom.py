@@ -3,16 +3,19 @@
 import hashlib
 import logging
 import warnings
+import zlib
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from io import BytesIO
+from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import pydicom
 from pydicom import encaps, uid
+from pydicom.filereader import read_dataset
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import as_pixel_options
@@ -36,6 +39,7 @@ warnings.filterwarnings("ignore", module="pydicom")
 
 EYES = {"R": "OD", "L": "OS", "B": "OU"}
 PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+META_BYTES = 1024  # within which a file names its compression
 PLUGIN = "retinad"
 _SYNTAXES = {(True, True): uid.ImplicitVRLittleEndian, (False, True): uid.ExplicitVRLittleEndian}
 
@@ -77,6 +81,7 @@ class _Tags:
 
 def open_dicom(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
     file = resources.enter_context(path.open("rb"))
+    _check_deflated_size(file)
     header = pydicom.dcmread(file, defer_size=1024, force=True)  # old files have no preamble
     if not (keyword := next((each for each in PIXEL_KEYWORDS if each in header), None)):
         kind = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID")
@@ -104,6 +109,20 @@ def open_dicom(path: Path, options: ReadOptions, resources: ExitStack) -> list[F
     stacks = grouped(range(length), lambda frame: (tags[frame].eye(), tags[frame].get("FrameContent", "StackID")))
     stacks = [list(range(length))] if len(stacks) == length and len({each.eye() for each in tags}) == 1 else stacks
     return [_stack(_described(frames, header, tags[stack[0]]), {at: tags[at] for at in stack}) for stack in stacks]
+
+
+def _check_deflated_size(file: BinaryIO) -> None:
+    """pydicom inflates a whole file before it reads any of it."""
+    start = file.read(META_BYTES)
+    file.seek(0)
+    if uid.DeflatedExplicitVRLittleEndian.encode() in start and start[128:132] == b"DICM":
+        file.seek(144 + int.from_bytes(start[140:144], "little"))  # past the meta information, by its stated length
+        with suppress(zlib.error):  # then pydicom finds the cause
+            inflated = BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(limits.MIB), limits.MIB))
+            tags = read_dataset(inflated, False, True, stop_when=lambda tag, *_: tag.group > 0x28)
+            sizes = (tags.get(key) or 1 for key in ("NumberOfFrames", "Rows", "Columns", "SamplesPerPixel"))
+            check_whole_read(prod(sizes) * tags.get("BitsAllocated", 8) // 8, "its deflated image")
+        file.seek(0)
 
 
 def _described(frames: Frames, header: Any, tags: _Tags) -> Frames:
@@ -172,7 +191,6 @@ def _reader(header: Any, keyword: str, file: BinaryIO, length: int, syntax: uid.
         settings["decoding_plugin"] = PLUGIN
     start = element.value_tell
     if syntax.is_deflated:
-        check_whole_read(element.length, "its deflated image")
         file, start = BytesIO(header[keyword].value), 0
     fragments: list[int] = []
     if syntax.is_encapsulated:

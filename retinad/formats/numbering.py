@@ -24,7 +24,8 @@ _NO_COUNT = re.compile(r"(?<![a-z])(c|ch|chan|channel|det|detector|cam|camera|pm
 _COUNT = re.compile(r"(?<![a-z])(b|bscan|f|frame|slice|z)[_ ]?$")
 _SAME_ENDINGS = {".jpeg": ".jpg", ".tiff": ".tif"}
 _MOST_CHANNELS = 4
-_CLOCK_DIGITS = 6
+_EPOCH_DIGITS = 10
+_FEWEST_IN_STEP = 4  # fewer numbers may rise together by chance
 _LONGEST_HOLE = 1000  # a file beyond one that is longer, and longer than its series, starts another
 
 
@@ -40,8 +41,15 @@ class _Column(NamedTuple):
         return len(set(self.values))
 
     @property
+    def is_count(self) -> bool:
+        return not self.is_clock and counted(sorted(set(self.values))) is not None
+
+    @property
     def is_clock(self) -> bool:
-        return all(not each.isdecimal() or len(each.lstrip("0")) >= _CLOCK_DIGITS for each in self.digits)
+        return all(
+            _TIME_OF_DAY.fullmatch(each) or (each.isdecimal() and len(each.lstrip("0")) >= _EPOCH_DIGITS)
+            for each in self.digits
+        )
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
@@ -126,7 +134,15 @@ def _counter(columns: Sequence[_Column]) -> _Column:
     counts = [column for column in counts if not _NO_COUNT.search(column.before)] or counts
     last = counts[-1]
     weight = inf if _COUNT.search(last.before) else last.distinct * (4 if last.distinct > _MOST_CHANNELS else 1)
-    return next((column for column in counts[:-1] if column.distinct > weight), last)
+    return next((column for column in counts[:-1] if column.distinct > weight and column.is_count), last)
+
+
+def _runs_along(column: _Column, counter: _Column) -> bool:
+    """Whether it is a frame's time or position, and not a subject's number."""
+    values = [value for _, value in sorted(zip(counter.values, column.values, strict=True))]
+    is_steady = values in (sorted(values), sorted(values, reverse=True))
+    fewest = _FEWEST_IN_STEP if all(map(str.isdecimal, column.digits)) else 0
+    return is_steady and (column.is_clock or column.distinct == len(values) >= fewest)
 
 
 def _by_counter(names: Sequence[str], columns: Sequence[_Column]) -> list[dict[str, int]]:
@@ -134,22 +150,19 @@ def _by_counter(names: Sequence[str], columns: Sequence[_Column]) -> list[dict[s
     rows = range(len(names))
     if not columns:
         return [{name: 0} for name in names]
-    counter = _counter(columns)
-    others = [column for column in columns if column is not counter]
-    is_count, is_unique = counted(sorted(set(counter.values))) is not None, counter.distinct == len(names)
-    if others and all(column.is_clock or column.distinct == len(names) for column in others):
-        if is_count and is_unique:
-            others = []
-        elif not is_count or not all(column.is_clock for column in others):
-            in_order = sorted(rows, key=lambda row: [column.values[row] for column in columns])
-            return [{names[row]: index for index, row in enumerate(in_order)}]
-    found = []
+    whole = (column for column in columns if column.distinct == len(names) and column.is_count)
+    leader = next((each for each in whole if all(other is each or _runs_along(other, each) for other in columns)), None)
+    counter = leader or _counter(columns)
+    others = [] if leader else [column for column in columns if column is not counter]
+    if others and not counter.is_count and all(column.is_clock for column in others):  # as 123059_901 and 123100_003
+        in_order = sorted(rows, key=lambda row: [column.values[row] for column in columns])
+        return [{names[row]: index for index, row in enumerate(in_order)}]
+    found, is_clock = [], counter.is_clock  # whose digits jump at each minute
     for group in grouped(rows, lambda row: tuple(column.values[row] for column in others)):
         has_twins = len({counter.values[row] for row in group}) < len(group)  # such as 01 and 001
         for series in grouped(group, lambda row: len(counter.digits[row])) if has_twins else [group]:
             series.sort(key=counter.values.__getitem__)
-            is_time = all(_TIME_OF_DAY.fullmatch(counter.digits[row]) for row in series)  # which jumps at each minute
-            places = None if is_time else counted([counter.values[row] for row in series])
+            places = None if is_clock else counted([counter.values[row] for row in series])
             found += _split_at_leaps([names[row] for row in series], places or range(len(series)))
     return found
 

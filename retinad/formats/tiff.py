@@ -1,6 +1,7 @@
 """TIFF: multi-page, BigTIFF, OME, ImageJ and ScanImage."""
 
 import logging
+import struct
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -194,8 +195,11 @@ def _ome_images(path: Path, file: FileIO, tiff: Any, series: list[Any], options:
         raise cut_short("a page that its header names is not there")
     for other in files:
         if other != path and other.exists() and other.stat().st_size:
-            with ExitStack() as resources:
-                check_page_chain(_open(other, resources))
+            try:
+                with ExitStack() as resources:
+                    check_page_chain(_open(other, resources))
+            except (InputError, ValueError, struct.error):
+                raise cut_short(f"{other.name}, which holds a part of its image, breaks off") from None
     images, found = iter(root.findall("{*}Image")[: limits.SCAN_FRAMES]), []
     for each in series:  # tifffile leaves out an image that has no pixels
         image = next(image for image in images if _describes(image, each))
