@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinad.cli.common import ImageName, ReadAssignments, printable, read_options
+from retinad.cli.common import ImageName, ReadAssignments, SeriesChoice, printable, read_options
 from retinad.errors import UsageError
 
 if TYPE_CHECKING:
     from retinad.arrays import Pixels
+    from retinad.formats.options import ReadOptions
 
 _BOX = "TOP:BOTTOM,LEFT:RIGHT"
 
@@ -40,6 +41,7 @@ def quality(
     frame: Annotated[int, typer.Option(min=0, help="Which frame of a stack to measure.")] = 0,
     channel: Annotated[int | None, typer.Option(min=0, help="Which channel to measure, if there are several.")] = None,
     read: ReadAssignments = None,
+    series: SeriesChoice = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Measure the quality of a frame.
@@ -67,13 +69,14 @@ def quality(
         raise UsageError(f"--image chooses among the images of a scan, and {source} is not a scan's folder")
     source = open_scan(source).image(image_name).path if is_scan(source) else source
     reference = open_scan(reference).raw.path if reference and is_scan(reference) else reference
-    image, file_pixel, channel_name = _read_frame(source, frame, channel, read)
+    image, file_pixel, channel_name = _read_frame(source, frame, channel, read_options(read, series))
     known = np.isfinite(image)  # an average is NaN outside
     filled = image if known.all() else np.where(known, image, image[known].mean() if known.any() else 0)
     pixel = (pixel_um, pixel_um) if pixel_um else file_pixel
     images, figures = {"input": filled}, {"sharpness": measures.sharpness(filled)}
     if reference:
-        truth = images["reference"] = _read_frame(reference, frame, channel, read, lone_image_serves=True)[0]
+        truth = _read_frame(reference, frame, channel, read_options(read), lone_image_serves=True)[0]
+        images["reference"] = truth
         figures["psnr_db"] = measures.psnr(image, truth, data_range)
         figures["ssim"] = measures.ssim(image, truth, data_range)
         figures["xcor"] = measures.xcor(image, truth)
@@ -113,16 +116,16 @@ def _parse_box(text: str) -> tuple[slice, slice]:
 
 
 def _read_frame(
-    path: Path, index: int, channel: int | None, read: list[str] | None, lone_image_serves: bool = False
+    path: Path, index: int, channel: int | None, options: "ReadOptions", lone_image_serves: bool = False
 ) -> tuple["Pixels", tuple[float, float] | None, str]:
     """One 2-D frame, the height and width of its pixels in micrometres if they are known, and its channel's name."""
     from retinad.store.inputs import open_input
 
-    with open_input(path, read_options(read)) as frames:
+    with open_input(path, options) as frames:
         index = 0 if lone_image_serves and len(frames) == 1 else index
         if index not in frames.present:
             raise UsageError(f"{path} has no frame {index}; it has {len(frames)}, counted from 0")
-        pixels = frames[index]
+        pixels = frames.upright()[index]
         (_, height, width), names = frames.spacing_um, frames.geometry.channels
     if pixels.ndim == 3:
         if channel is None or channel >= len(pixels):

@@ -17,13 +17,14 @@ from retinad.formats.channel_files import without_channel
 from retinad.formats.csv_tables import write_csv
 from retinad.formats.names import is_image, is_zarr
 from retinad.formats.options import ReadOptions
-from retinad.formats.writers import write_tiff
+from retinad.formats.pieces import piece_of
+from retinad.formats.writers import Outgoing, write_tiff
 from retinad.frames.sequence import Frames
 from retinad.frames.tables import Table, joined, labelled, with_first_column
 from retinad.processors.cones import ConeCounter
 from retinad.quality import save_density_map, save_voronoi
 from retinad.store.attributes import RawInfo, Step, read_info
-from retinad.store.inputs import open_input
+from retinad.store.inputs import open_series
 from retinad.store.layout import RAW, is_scan, safe_name, scan_folders
 from retinad.store.outputs import whole_or_nothing
 
@@ -62,8 +63,8 @@ def videos_in(paths: Sequence[Path], options: ReadOptions) -> list[list[Path]]:
 
 def _is_video(path: Path, options: ReadOptions) -> bool:
     try:
-        with open_input(path, options) as frames:
-            return len(frames) > 1
+        with open_series(path, options) as series:
+            return piece_of(path, series) is None and not any(frames.files for frames in series)
     except InputError:
         return True  # then each file has its own line, and its own cause
 
@@ -104,7 +105,7 @@ def measure_video(
         for ending, made in zip(("average", "restored"), result.steps.values(), strict=False):
             assert made.image is not None
             described = {"scan": name, "labels": frames.labels, "recipe": made.recipe.model_dump(mode="json")}
-            write_tiff(draft(f"{ending}.ome.tif"), [(0, made.image)], geometry, 1, described)
+            write_tiff(draft(f"{ending}.ome.tif"), Outgoing([(0, made.image)], geometry, 1, described))
         parts = []
         for number in chosen_channels(loaded, geometry):
             channel = names[number] if names else str(number)

@@ -1,6 +1,7 @@
 """What is said of a file from outside: by the read options, by its path, and by a JSON file beside it."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from retinad.errors import InputError, cause_of
 from retinad.formats.options import ReadOptions
 from retinad.frames import limits
+from retinad.frames.indices import Indices
 from retinad.frames.labels import Labels, LabelValues
 from retinad.frames.sequence import Frames
 from retinad.settings import SettingError, Settings, parse
@@ -29,8 +31,19 @@ class Description:
 
     def applied_to(self, frames: Frames) -> Frames:
         options = self.options
+        if not (self.labels or options.channels or options.repeats or options.frames_per_volume):
+            return frames
         geometry = frames.geometry.described(options.channels, options.repeats, options.frames_per_volume)
         return replace(frames, geometry=geometry, labels=frames.labels | self.labels)
+
+
+def as_exported(frames: Frames, described: dict[str, Any]) -> Frames:
+    """An export of retinad's names its labels and its missing frames, which would otherwise be taken for black ones."""
+    gaps = Indices.from_ranges(described.get("missing") or ())
+    frames = frames.having(Indices.from_ranges(gaps.gaps(len(frames)))) if 0 < gaps.stop <= len(frames) else frames
+    if len(names := described.get("channels") or ()) == frames.geometry.channel_count:
+        frames = replace(frames, geometry=replace(frames.geometry, channels=tuple(names)))
+    return replace(frames, labels=_Labelled(labels=described.get("labels") or {}).labels)
 
 
 def sidecar_names(name: str) -> list[str]:
@@ -50,9 +63,9 @@ def describe(path: Path, options: ReadOptions, shown_path: str | None = None) ->
     labels: LabelValues = groups_in(shown_path or path.as_posix(), options)
     if channel := labels.pop(CHANNEL_GROUP, None):
         options = options.model_copy(update={"channels": (channel,)})
-    path = path.absolute()
-    beside = [path.with_name(name) for name in sidecar_names(path.name)]
-    for sidecar in filter(Path.is_file, [Path(f"{path.parent}.json"), *beside]):
+    folder = str(path.absolute().parent)
+    beside = [f"{folder}.json", *(f"{folder}{os.sep}{name}" for name in sidecar_names(path.name))]
+    for sidecar in map(Path, filter(os.path.isfile, beside)):
         try:
             stated, more = _read_sidecar(sidecar)
             checked = parse(ReadOptions, stated, str(sidecar))
@@ -60,6 +73,9 @@ def describe(path: Path, options: ReadOptions, shown_path: str | None = None) ->
             labels |= parse(_Labelled, {"labels": more}, str(sidecar)).labels
         except SettingError as error:
             raise InputError(str(error)) from None
+        except json.JSONDecodeError as error:
+            place = f"line {error.lineno}, column {error.colno}"
+            raise InputError(f"the labels in {sidecar} are not valid JSON at {place}; mend or remove it") from None
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"cannot read the labels in {sidecar}: {cause_of(error)}") from None
     return Description(options, labels)

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, PlainSerializer
 
 from retinad.arrays import Pixels
 from retinad.errors import InputError, UsageError, cause_of
-from retinad.formats import open_frames
 from retinad.formats.options import ReadOptions
+from retinad.store.inputs import open_input
 
 MOST_FRAMES = 300  # of a video that are averaged
 
@@ -34,9 +34,9 @@ def load_array(key: str, value: Any, variable: str | None = None) -> Pixels:
             return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
         if (path := Path(value).expanduser()).suffix.lower() in (".csv", ".txt"):
             return np.loadtxt(path, delimiter="," if path.suffix.lower() == ".csv" else None, encoding="utf-8-sig")
-        with open_frames(path, ReadOptions(variable=variable)) as frames:
+        with open_input(path, ReadOptions(variable=variable)) as frames:
             count = min(len(frames.present), MOST_FRAMES)
-            return sum((frame / count for frame in islice(frames, count)), np.zeros(frames.geometry.shape))
+            return sum((frame / count for frame in islice(frames.upright(), count)), np.zeros(frames.geometry.shape))
     except (InputError, OSError, ValueError) as error:
         raise UsageError(f"{key}: {cause_of(error)}") from None
 

@@ -40,7 +40,7 @@ class EnFace:
 
     def _projection(self, index: int) -> Pixels | float:
         try:
-            frame = self._raw.read(index)[..., ::2, :]
+            frame = self._raw.geometry.upright(self._raw.read(index)[..., ::2, :])
         except (InputError, OSError):
             return np.nan
         if frame.dtype.kind != "f":

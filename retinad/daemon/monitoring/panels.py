@@ -60,7 +60,8 @@ def _read(shown: ShownScan, image: str, index: int) -> Pixels:
     own = 0 if shown.is_reduced(image) else index // shown.frames_per_output(image)
     try:
         if image != RAW_INPUT or index in shown.stored:
-            return shown.images[image].image.read(own)
+            stored = shown.images[image].image
+            return stored.geometry.upright(stored.read(own))
     except InputError:
         raise NoPicture(f"Damaged: frame {index} fails its checksum") from None
     except FileNotFoundError:
