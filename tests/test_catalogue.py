@@ -1,6 +1,9 @@
 """The scan state machine, on a real store but with no sockets."""
 
+import shutil
+import sys
 import tempfile
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +40,7 @@ class Rig:
         self.catalogue = catalogue.Catalogue(self.output, {})
         for folder in layout.scan_folders(self.output.path):
             self.catalogue.remember(folder, read_info(RawInfo, folder / layout.RAW), 5.0)
+        self.activity = Activity(self.output.path)
         self.recorder = Recorder(
             Inbox(),
             self.catalogue,
@@ -44,7 +48,7 @@ class Rig:
             lambda _: None,
             Metrics([], []),
             self.health,
-            Activity(self.output.path),
+            self.activity,
         )
 
     def queue(self, frame=None, connection="a", **fields):
@@ -242,3 +246,50 @@ def test_a_write_that_fails_at_any_step_loses_and_doubles_nothing(tmp_path, monk
     assert rig.answers.count(None) == 3
     assert rig.stored() == [numbered(frames(3))]
     assert list(find_faults(rig.scans()[0].path)) == []
+
+
+@pytest.mark.parametrize("held", ["zarr.json", "0/zarr.json"])
+def test_a_viewer_that_holds_the_metadata_open_fails_no_frame(rig, monkeypatch, held):
+    rig.send_all(frames(5), [0], scan="1", run="r")
+    path, real = rig.scans()[0].raw.path / held, Path.replace
+
+    def replace(source, target):
+        if target == path and not viewer.closed:
+            raise PermissionError(13, "Access is denied")
+        return real(source, target)
+
+    if sys.platform != "win32":  # there the open file does this itself
+        monkeypatch.setattr(Path, "replace", replace)
+    with path.open("rb") as viewer:
+        rig.send_all(frames(5), [1, 3, 2, 4], scan="1", run="r", count=5)
+        rig.recorder.tick()
+        assert (rig.answers, rig.stored(), rig.health.ok) == ([None] * 5, [numbered(frames(5))], True)
+    rig.recorder.tick()
+    (scan,) = rig.scans()
+    assert scan.complete and scan.raw.image.length == 5 and list(find_faults(scan.path)) == []
+
+
+def test_a_scan_whose_raw_image_is_deleted_carries_on_in_a_new_one(rig):
+    rig.send_all(frames(4), [0, 1], scan="1", run="r")
+    shutil.rmtree(rig.scans()[0].raw.path)
+    rig.send_all(frames(4), [2, 3], scan="1", run="r")
+    assert (rig.answers, rig.stored()) == ([None] * 4, [numbered(frames(4), [2, 3])])
+
+
+def test_start_times_follow_a_clock_that_is_set_back(rig, monkeypatch):
+    class Tomorrow(datetime):
+        @staticmethod
+        def now(zone):
+            return datetime.now(zone) + timedelta(days=1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(catalogue, "datetime", Tomorrow)
+        rig.send(frames(1)[0], scan="early")
+    for name in ("late", "later"):
+        rig.send(frames(1)[0], scan=name)
+    assert [(scan.id, scan.info.started < datetime.now(UTC) + timedelta(minutes=1)) for scan in rig.scans()] == [
+        ("late", True),
+        ("later", True),
+        ("early", False),
+    ]
+    assert rig.activity.index.newest["oct"].endswith("later")

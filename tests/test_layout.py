@@ -10,7 +10,19 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("__init__", "__main__", "cli", "daemon", "engine", "processors", "models", "imaging", "kernels", "store"),
-    *("formats", "transport", "frames", "quality", "simulate", "memory", "settings", "arrays", "errors", "version"),
+    *(
+        "formats",
+        "transport",
+        "frames",
+        "quality",
+        "simulate",
+        "memory",
+        "windows",
+        "settings",
+        "arrays",
+        "errors",
+        "version",
+    ),
 ]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

@@ -29,8 +29,10 @@ services:
   grafana:
     image: grafana/grafana:12.1.0
     ports: ["127.0.0.1:3000:3000"]
+    # Only Grafana's own start needs the password, so `logs` and `down` work without it.
+    entrypoint: ["/bin/sh", "-c", ': "$${GF_SECURITY_ADMIN_PASSWORD:?set GRAFANA_PASSWORD}" && exec /run.sh']
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose a password for Grafana}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-}
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
       GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"

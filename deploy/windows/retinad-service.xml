@@ -5,7 +5,13 @@
   <description>Records and restores retinal images.</description>
   <executable>%BASE%\venv\Scripts\python.exe</executable>
   <arguments>-m retinad run --config "%BASE%\config.toml"</arguments>
-  <env name="NUMBA_CACHE_DIR" value="%BASE%\cache"/>
+  <!-- The service can only read its own folder, which is under Program Files. It writes to this one. -->
+  <env name="NUMBA_CACHE_DIR" value="%ProgramData%\retinad\cache"/>
+  <logpath>%ProgramData%\retinad\logs</logpath>
+  <serviceaccount>
+    <domain>NT AUTHORITY</domain>
+    <user>LocalService</user>
+  </serviceaccount>
   <startmode>Automatic</startmode>
   <onfailure action="restart" delay="5 sec"/>
   <!-- WinSW sends Ctrl-C, on which retinad stores the frames in hand and exits. -->

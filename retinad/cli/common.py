@@ -118,11 +118,10 @@ def read_options(assignments: list[str] | None) -> "ReadOptions":
     return parse(ReadOptions, settings_from(assignments), "--read")
 
 
-def scan_folders(paths: list[Path] | None, config: Path | None) -> list[Path]:
+def output_folder(config: Path | None) -> Path:
     from retinad.daemon.config_file import load_config
-    from retinad.store.scan import find_scans
 
-    return find_scans(paths or [load_config(config).output.path])
+    return load_config(config).output.path
 
 
 def chosen_scans(folders: list[Path], where: list[str] | None, modality: str | None) -> list[Path]:
@@ -151,4 +150,4 @@ def with_progress(items: Iterable[Item], total: int, doing: str) -> Iterable[Ite
 
 def printable(text: str) -> str:
     """Users' text, with no control character left that a terminal would act on."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

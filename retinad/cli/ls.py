@@ -5,8 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from retinad.cli.common import ConfigFile, Modality, ScanPaths, Where, chosen_scans, printable, scan_folders
-from retinad.errors import InputError, RetinadError, cause_of
+from retinad.cli.common import (
+    ConfigFile,
+    Modality,
+    ScanPaths,
+    Where,
+    output_folder,
+    pairs_from,
+    printable,
+)
+from retinad.errors import RetinadError
 
 HEADINGS = ("STARTED", "SCAN", "SHAPE", "RECEIVED", "MISSING", "RESULTS", "LABELS", "FOLDER")
 IDENTITY = ("channels", "made_from", "retinad_version", "code_version", "code_sha256", "model_sha256")
@@ -23,14 +31,24 @@ def ls(
 
     Times are local. Results of one processor are shown with the settings in which they differ.
     """
-    from retinad.store.summary import summarise
+    from retinad.frames.labels import matches
+    from retinad.store.layout import is_scan
+    from retinad.store.scan import find_scans
+    from retinad.store.summary import summaries, summary_or_error
 
-    scans, folders = [], chosen_scans(scan_folders(paths, config), where, modality)
-    for folder in folders:
-        try:
-            scans.append(summarise(folder))
-        except (InputError, OSError) as error:
-            print(printable(cause_of(error)), file=sys.stderr)
+    listed, wanted = list[dict[str, Any]](), pairs_from(where)
+    for path in paths or [output_folder(config)]:
+        is_output = path.is_dir() and not is_scan(path) and not is_scan(path.parent)
+        listed += reversed(list(summaries(path))) if is_output else map(summary_or_error, find_scans([path]))
+    errors = [scan["error"] for scan in listed if "error" in scan]
+    for error in errors:
+        print(printable(error), file=sys.stderr)
+    scans = [
+        scan
+        for scan in {scan["path"]: scan for scan in listed if "error" not in scan}.values()
+        if matches(scan["labels"], wanted)
+    ]
+    scans = [scan for scan in scans if (modality or scan["modality"]).lower() == scan["modality"]]
     if as_json:
         print(json.dumps(scans, indent=2))
     else:
@@ -38,8 +56,8 @@ def ls(
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-    if len(scans) < len(folders):
-        raise RetinadError(f"{len(folders) - len(scans)} of {len(folders)} scans cannot be read")
+    if errors:
+        raise RetinadError(f"{len(errors)} of {len(listed)} scans cannot be read")
 
 
 def _spelt(value: Any) -> str:
@@ -52,6 +70,8 @@ def _differences(result: dict[str, Any], results: list[dict[str, Any]]) -> str:
     def settings(each: dict[str, Any]) -> dict[str, Any]:
         return dict(each["settings"]) | {key: each[key] for key in IDENTITY}
 
+    if len(results) == 1:
+        return ""
     own, others = settings(result), [settings(each) for each in results if each["processor"] == result["processor"]]
     differing = {key: value for key, value in own.items() if any(other.get(key) != value for other in others)}
     shown = (f"{key}={str(value)[:8] if key.endswith('sha256') else _spelt(value)}" for key, value in differing.items())

@@ -8,6 +8,11 @@ def run(config: ConfigFile = None) -> None:
     http://127.0.0.1:9410/. Stop it with Ctrl-C or SIGTERM; what is not yet restored waits on disk.
     """
     from retinad.daemon.config_file import load_config
+    from retinad.daemon.logs import log_in_background
     from retinad.daemon.service import serve
 
-    serve(load_config(config))
+    finish_log = log_in_background()
+    try:
+        serve(load_config(config))
+    finally:
+        finish_log()

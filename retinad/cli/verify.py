@@ -1,4 +1,4 @@
-from retinad.cli.common import ConfigFile, ScanPaths, printable, scan_folders
+from retinad.cli.common import ConfigFile, ScanPaths, output_folder, printable
 from retinad.errors import RetinadError
 
 
@@ -9,10 +9,10 @@ def verify(paths: ScanPaths = None, config: ConfigFile = None) -> None:
     are listed, but are no damage.
     """
     from retinad.frames.indices import spell
-    from retinad.store.scan import open_scan
+    from retinad.store.scan import find_scans, open_scan
     from retinad.store.verify import find_faults
 
-    folders, faulty = scan_folders(paths, config), 0
+    folders, faulty = find_scans(paths or [output_folder(config)]), 0
     if not folders:
         raise RetinadError("there are no scans to verify there")
     for folder in folders:

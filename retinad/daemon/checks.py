@@ -1,7 +1,9 @@
 """What `retinad doctor` checks. Each check returns its finding, or raises what is wrong."""
 
+import ctypes
 import shutil
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -20,7 +22,7 @@ from retinad.engine.feeds import RawFeed
 from retinad.engine.recipes import LoadedStep, load_chain
 from retinad.engine.runner import chain_jobs, run_job, thread_count
 from retinad.engine.sinks import MemorySink
-from retinad.errors import RetinadError, explain
+from retinad.errors import NO_CPP_RUNTIME, RetinadError, explain
 from retinad.frames.geometry import Geometry
 from retinad.frames.sequence import Frames
 from retinad.processors.base import has_own
@@ -37,6 +39,8 @@ SIMULATED_FRAMES = 8
 
 
 def all_checks(config: Config) -> Iterator[tuple[str, Callable[[], str]]]:
+    if sys.platform == "win32":
+        yield "Visual C++ runtime", _cpp_runtime
     yield f"http {config.http.listen}", partial(_http_port, config)
     for source in config.sources:
         check = partial(_endpoint, source) if isinstance(source, ZmqSource) else partial(_watched, source.path)
@@ -47,6 +51,15 @@ def all_checks(config: Config) -> Iterator[tuple[str, Callable[[], str]]]:
     yield "recording", partial(_recording_speed, config.output.path)
     for modality, route in config.routes.items():
         yield f"route {modality}", partial(_restoring_speed, modality, route, config.restore.threads)
+
+
+def _cpp_runtime() -> str:
+    try:
+        for library in ("msvcp140.dll", "msvcp140_1.dll", "vcruntime140_1.dll"):
+            ctypes.CDLL(library)
+    except OSError:
+        raise RetinadError(NO_CPP_RUNTIME) from None
+    return "it is installed"
 
 
 def _http_port(config: Config) -> str:

@@ -2,19 +2,30 @@
 
 import hashlib
 import io
+import logging
 import os
+import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from retinad.errors import NO_CUDA, UsageError
+from retinad.errors import NO_CPP_RUNTIME, NO_CUDA, RetinadError, UsageError
 from retinad.kernels.driver import has_cuda_driver
 from retinad.settings import Device, unknown
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; this machine holds patient data
 
-import onnxruntime
+try:
+    import onnxruntime
+except ImportError as error:
+    raise RetinadError(
+        NO_CPP_RUNTIME if sys.platform == "win32" else f"ONNX Runtime cannot be loaded: {error}"
+    ) from error
+
+onnxruntime.disable_telemetry_events()  # on Windows the variable is ignored
+
+log = logging.getLogger("retinad")
 
 SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.onnx")}
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -55,17 +66,22 @@ def runtime_complaint(error: Exception) -> str:
 
 
 def _cuda_runtime(path: Path) -> onnxruntime.InferenceSession | None:
-    if not has_cuda_driver() or _CUDA not in onnxruntime.get_available_providers():
+    """Raises why there is none, on a machine that has a driver."""
+    if not has_cuda_driver():
         return None
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise RetinadError("this build of ONNX Runtime has no CUDA")
     onnxruntime.set_default_logger_severity(_FATAL_ONLY)
     options = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}  # full precision, and no timing-based choices
-    try:
-        with redirect_stdout(io.StringIO()):  # it prints what it cannot load
-            onnxruntime.preload_dlls()
-            runtime = _runtime(path, [(_CUDA, options), _CPU])
-    except Exception:  # ONNX Runtime's errors share no other base class
-        return None
-    return runtime if _CUDA in runtime.get_providers() else None
+    with redirect_stdout(io.StringIO()) as said:  # it prints what it cannot load
+        onnxruntime.preload_dlls()
+        runtime = _runtime(path, [(_CUDA, options), _CPU])
+    if _CUDA not in runtime.get_providers():
+        lines = [line for line in said.getvalue().splitlines() if line.strip("* ")]
+        raise RetinadError(
+            " ".join(lines[:2])[:300] or "its CUDA libraries cannot be loaded, or the GPU cannot be opened"
+        )
+    return runtime
 
 
 def _runtime(path: Path, providers: list[object]) -> onnxruntime.InferenceSession:
@@ -80,12 +96,18 @@ def _runtime(path: Path, providers: list[object]) -> onnxruntime.InferenceSessio
 @lru_cache(maxsize=8)
 def _open(files: tuple[Path, ...], versions: object, device: Device) -> Session:
     sha256 = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    if device != "cpu" and (runtime := _cuda_runtime(files[0])):
-        return Session(runtime, "cuda", sha256)
+    reason = None
+    try:
+        if device != "cpu" and (runtime := _cuda_runtime(files[0])):
+            return Session(runtime, "cuda", sha256)
+    except Exception as error:  # ONNX Runtime's errors share no other base class
+        reason = runtime_complaint(error)
     try:
         runtime = _runtime(files[0], [_CPU])
     except Exception as error:
         raise UsageError(f"model {files[0]} is not an ONNX file that can be run: {runtime_complaint(error)}") from None
     if device == "cuda":
-        raise UsageError(NO_CUDA)
+        raise UsageError(NO_CUDA + (f" ({reason})" if reason else ""))
+    if reason:
+        log.warning("the network runs on the CPU, because the GPU cannot be used: %s", reason)
     return Session(runtime, "cpu", sha256)

@@ -155,9 +155,14 @@ def read_info(kind: type[Info], path: Path) -> Info:
         raise InputError(f"the attributes of {path} are damaged: {first_problem(error)}") from None
 
 
-def write_attributes(path: Path, attributes: Mapping[str, Any], ome: dict[str, Any] | None = None) -> None:
+def write_attributes(
+    path: Path, attributes: Mapping[str, Any], ome: dict[str, Any] | None = None, may_wait: bool = False
+) -> bool:
+    """False if they `may_wait`, and another program holds the file."""
     held = ({"ome": ome} if ome else {}) | {"retinad": {**attributes, "format_version": FORMAT_VERSION}}
-    durable.write_text(path / METADATA, json.dumps({"zarr_format": 3, "node_type": "group", "attributes": held}))
+    return durable.write_text(
+        path / METADATA, json.dumps({"zarr_format": 3, "node_type": "group", "attributes": held}), may_wait
+    )
 
 
 def is_foreign(path: Path) -> bool:

@@ -16,18 +16,20 @@ import numpy as np
 
 from retinad.memory import leave_cache, recycled
 
-if sys.platform == "linux":
+if sys.platform == "win32":
+    from retinad import windows
+else:
     import fcntl
 
 Content = Callable[[], Sequence[bytes | memoryview]]  # makes a file's pieces, on the thread that writes them
 PARTIAL = ".partial"
 RENAME_PATIENCE_S = 2.0
+BRIEF_PATIENCE_S = 0.015  # for a file that a viewer may hold for hours, and that can be written later
 
 _BLOCK, _HUGE_PAGE = 2**12, 2**21
 _DIRECT_SIZES = range(2**19, 2**24)
 _WRITERS = 8
 _MOST_OPEN = 20  # files, in each of them
-_sync = getattr(os, "fdatasync", os.fsync)
 _writers = ThreadPoolExecutor(_WRITERS, "write")  # syncs that wait together share one flush of the disk
 
 
@@ -35,19 +37,29 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}{PARTIAL}")
 
 
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        with suppress(OSError):  # a share may not have it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)  # fsync leaves the data in the drive's cache
+            return
+    getattr(os, "fdatasync", os.fsync)(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
-    """Make the names in a folder durable. Windows cannot open a folder; NTFS journals its names."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    """Make the names in a folder durable."""
+    if sys.platform == "win32":
+        windows.flush_folder(folder)
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        (_sync if sys.platform == "darwin" else os.fsync)(descriptor)
+    finally:
+        os.close(descriptor)
 
 
-def rename(source: Path, target: Path) -> None:
+def rename(source: Path, target: Path, patience_s: float | None = None) -> None:
     """Rename, waiting out a virus scanner or reader that holds either file open, as they do on Windows."""
-    deadline = time.monotonic() + RENAME_PATIENCE_S
+    deadline = time.monotonic() + (RENAME_PATIENCE_S if patience_s is None else patience_s)
     while True:
         try:
             source.replace(target)
@@ -55,7 +67,7 @@ def rename(source: Path, target: Path) -> None:
         except PermissionError:
             if time.monotonic() > deadline:
                 raise
-            time.sleep(0.02)
+            time.sleep(0.01)
 
 
 def _write(files: Sequence[tuple[Path, Content]], read_soon: bool) -> None:
@@ -106,12 +118,17 @@ def append_lines(path: Path, lines: Sequence[str]) -> None:
 
 
 def write_files(
-    folder: Path, files: Mapping[str, Content], meanwhile: Callable[[], None] | None = None, read_soon: bool = True
-) -> None:
+    folder: Path,
+    files: Mapping[str, Content],
+    meanwhile: Callable[[], None] | None = None,
+    read_soon: bool = True,
+    may_wait: str | None = None,
+) -> bool:
     """Write and sync files side by side, then give them their names in order, then sync the folder.
 
     `meanwhile` runs beside the writes, and has returned before any file has its name. Files that are not
-    `read_soon` leave the cache, and take fewer threads from the restoring.
+    `read_soon` leave the cache, and take fewer threads from the restoring. The file that `may_wait` is left as it
+    was if another program holds it, and then the answer is False.
     """
     staged = {partial_path(folder / name): folder / name for name in files}
     drafts = list(zip(staged, files.values(), strict=True))
@@ -119,14 +136,20 @@ def write_files(
     jobs: list[Callable[[], None]] = [partial(_write, drafts[first::parts], read_soon) for first in range(parts)]
     if meanwhile:
         jobs.append(meanwhile)
-    others = [_writers.submit(job) for job in jobs[:-1]]
+    others, are_all_written = [_writers.submit(job) for job in jobs[:-1]], True
     try:
         for job in jobs[-1:]:
             job()
         for other in others:
             other.result()
         for source, target in staged.items():
-            rename(source, target)
+            try:
+                rename(source, target, BRIEF_PATIENCE_S if target.name == may_wait else None)
+            except PermissionError:
+                if target.name != may_wait:
+                    raise
+                are_all_written = False
+                source.unlink()
     except BaseException:
         wait(others)
         for source in staged:
@@ -134,10 +157,11 @@ def write_files(
                 source.unlink()
         raise
     sync_folder(folder)
+    return are_all_written
 
 
-def write_text(path: Path, text: str) -> None:
-    write_files(path.parent, {path.name: lambda: [text.encode()]})
+def write_text(path: Path, text: str, may_wait: bool = False) -> bool:
+    return write_files(path.parent, {path.name: lambda: [text.encode()]}, may_wait=path.name if may_wait else None)
 
 
 @contextmanager

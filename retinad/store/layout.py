@@ -1,11 +1,13 @@
 """A scan's folder: its name, its raw image, its results and its logs."""
 
+import json
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from retinad.errors import InputError
 from retinad.frames.geometry import Geometry
@@ -72,10 +74,10 @@ def route_results(results: dict[Path, ResultInfo]) -> dict[int, Path]:
     return {info.step: path for path, info in results.items() if info.made_by == "daemon" and not info.superseded}
 
 
-def is_route_done(folder: Path, raw: RawInfo) -> bool:
+def is_route_done(folder: Path, raw: RawInfo, results: dict[Path, ResultInfo] | None = None) -> bool:
     if not raw.steps or (folder / ROUTE_REMOVED).exists():
         return True
-    results = read_results(folder)
+    results = read_results(folder) if results is None else results
     made = [results[path] for path in route_results(results).values()]
     whole = bool(made) and len(made) == made[-1].steps
     return raw.complete and whole and all(info.complete and info.raw_frames == raw.frames for info in made)
@@ -102,3 +104,13 @@ def scan_folders(output: Path) -> Iterator[Path]:
     for name in sorted(path.name for path in output.iterdir()):
         if not name.startswith(".") and is_scan(output / name):
             yield output / name
+
+
+def read_frame_log(folder: Path) -> dict[int, dict[str, Any]]:
+    entries = {}
+    with (folder / FRAME_LOG).open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError):  # a line cut short by a crash; its frame was not acknowledged
+                entry = json.loads(line)
+                entries[entry["index"]] = entry
+    return entries

@@ -6,6 +6,7 @@ The chunks are written as plain files, because zarr's own store never syncs and 
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from math import prod
 from operator import floordiv
@@ -65,11 +66,10 @@ class OmeImage:
             raise InputError(f"the metadata of {path} is damaged") from None
         return (ShardedImage if is_sharded else cls)(path, geometry, sizes.get("t", 1) * sizes.get("z", 1))
 
-    def save_attributes(self, attributes: Mapping[str, Any], name: str | None = None) -> None:
+    def save_attributes(self, attributes: Mapping[str, Any], name: str | None = None, may_wait: bool = False) -> bool:
         multiscale = self.geometry.multiscale((name or self.path.name).removesuffix(ENDING))
-        write_attributes(
-            self.path, {**attributes, **self.geometry.attributes}, {"version": "0.5", "multiscales": [multiscale]}
-        )
+        ome = {"version": "0.5", "multiscales": [multiscale]}
+        return write_attributes(self.path, {**attributes, **self.geometry.attributes}, ome, may_wait)
 
     def start_over(self, geometry: Geometry, attributes: Mapping[str, Any]) -> None:
         """Drop a result's frames, to make room for those of another size."""
@@ -117,10 +117,13 @@ class OmeImage:
         return [data.data, _checksum(data)]
 
     def read(self, index: int) -> Pixels:
+        return self._read_chunk(self.chunk_path(index), index)
+
+    def _read_chunk(self, path: Path, index: int) -> Pixels:
         shape, dtype = self.geometry.shape, self.geometry.dtype
         size = prod(shape) * dtype.itemsize
         chunk = recycled((size + _CHECKSUM_BYTES + 1,), np.uint8)  # a byte more shows a file that is too long
-        with self.chunk_path(index).open("rb") as file:
+        with path.open("rb") as file:
             length = file.readinto(chunk.data)
         data = chunk[:size]
         if length != size + _CHECKSUM_BYTES or _checksum(data) != chunk[size:-1].tobytes():
@@ -130,34 +133,45 @@ class OmeImage:
     def write(
         self, frames: Mapping[int, Pixels], meanwhile: Callable[[], None] | None = None, *, read_soon: bool = False
     ) -> None:
-        """Store frames durably, with shared syncs: the chunks first, the shape after."""
+        """Store frames durably, with shared syncs: the chunks first, the shape after, unless a viewer holds that."""
         files: dict[str, durable.Content] = {
             self._chunk_name(index): partial(self._encode, frame) for index, frame in frames.items()
         }
-        self._write_and_grow(files, self._whole_groups(max(frames) + 1), meanwhile, read_soon)
+        length = self.whole_groups(max(frames) + 1)
+        if length > self.length:
+            files[METADATA] = partial(self._array_metadata, length)
+        if durable.write_files(self._chunks, files, meanwhile, read_soon, may_wait=METADATA):
+            self.length = max(length, self.length)
 
-    def _whole_groups(self, length: int) -> int:
+    def whole_groups(self, length: int) -> int:
         """A plain reader would see the frames that a volume or a position still lacks as black."""
         return length - length % self.geometry.group
 
-    def grow(self, length: int) -> None:
-        """Let the shape cover `length` frames."""
-        self._write_and_grow({}, self.geometry.whole(length), None, read_soon=True)
+    def grow(self, length: int, may_wait: bool = False) -> bool:
+        """Let the shape cover `length` frames. False if it `may_wait`, and a viewer holds its file."""
+        if (length := self.geometry.whole(length)) > self.length:
+            files = {METADATA: partial(self._array_metadata, length)}
+            if not durable.write_files(self._chunks, files, may_wait=METADATA if may_wait else None):
+                return False
+            self.length = length
+        return True
 
-    def _write_and_grow(
-        self, files: dict[str, durable.Content], length: int, meanwhile: Callable[[], None] | None, read_soon: bool
-    ) -> None:
-        if length > self.length:
-            files[METADATA] = partial(self._array_metadata, length)
-        durable.write_files(self._chunks, files, meanwhile, read_soon)
-        self.length = max(length, self.length)
+    def recover(self, is_logged: Callable[[int], bool] = lambda _: False) -> Indices:
+        """After a crash: clear half-written files, make the chunks durable and let the shape cover them.
 
-    def recover(self) -> Indices:
-        """After a crash: clear half-written files, make the chunks durable and let the shape cover them."""
-        for leftover in self._chunks.glob(f".*{durable.PARTIAL}"):
-            leftover.unlink()
+        A power cut can undo the rename of an acknowledged chunk. So one that is whole, and `is_logged`, is kept.
+        """
+        for leftover in list(self._chunks.glob(f".*{durable.PARTIAL}")):
+            with suppress(InputError, ValueError, IndexError):
+                index = self.geometry.index_at([int(part) for part in leftover.name.split(".")[2:-1]])
+                if is_logged(index) and not self.chunk_path(index).exists():
+                    self._read_chunk(leftover, index)
+                    with durable.new_file(self.chunk_path(index)):
+                        pass  # its draft is the leftover
+            leftover.unlink(missing_ok=True)
+        durable.sync_folder(self._chunks)
         indices = self.indices()
-        self.grow(self._whole_groups(indices.stop))
+        self.grow(self.whole_groups(indices.stop), may_wait=True)
         return indices
 
 
@@ -187,5 +201,5 @@ class ShardedImage(OmeImage):
         except (ValueError, RuntimeError):
             raise InputError(f"frame {index} of {self.path} is damaged: its checksum does not match") from None
 
-    def recover(self) -> Indices:
+    def recover(self, is_logged: Callable[[int], bool] = lambda _: False) -> Indices:
         raise InputError(f"{self.path} is a sharded backup, which takes no more frames")

@@ -1,9 +1,7 @@
 """Read a stored scan, also while the daemon is writing it."""
 
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +16,7 @@ from retinad.frames.indices import Indices, Ranges
 from retinad.frames.tables import Table
 from retinad.settings import unknown
 from retinad.store.attributes import RawInfo, ResultInfo, StoredFile, read_attributes, read_info
-from retinad.store.layout import FRAME_LOG, RAW, TABLES_ENDING, is_scan, read_results, result_name, scan_folders
+from retinad.store.layout import RAW, TABLES_ENDING, is_scan, read_frame_log, read_results, result_name, scan_folders
 from retinad.store.omezarr import ENDING, OmeImage
 from retinad.store.results import sha256_of
 
@@ -199,12 +197,7 @@ class Scan:
 
     def frame_log(self) -> dict[int, dict[str, Any]]:
         """Each stored frame's `arrived`, `time` and `meta`, by index."""
-        entries = {}
-        with (self.path / FRAME_LOG).open("rb") as lines:
-            for line in lines:
-                with suppress(ValueError):  # a line cut short by a crash; its frame was not acknowledged
-                    entry = json.loads(line)
-                    entries[entry["index"]] = entry
+        entries = read_frame_log(self.path)
         return {index: entries[index] for index in self.raw.present if index in entries}
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Key files for ZeroMQ's CURVE encryption, in ZeroMQ's own certificate format."""
 
 import os
+import sys
 from pathlib import Path
 
 import zmq.auth
@@ -16,6 +17,10 @@ def make_keys(folder: Path, name: str) -> tuple[Path, Path]:
         raise UsageError(f"the key {public} exists already; choose another name, or delete it first")
     folder.mkdir(parents=True, exist_ok=True)
     secret.touch(mode=0o600)
+    if sys.platform == "win32":
+        from retinad.windows import keep_to_owner
+
+        keep_to_owner(secret)
     zmq.auth.create_certificates(folder, name)
     return public, secret
 

@@ -2,12 +2,15 @@
 
 import logging
 import threading
+import time
+from collections.abc import Iterator
 
 log = logging.getLogger("retinad")
 
-RECORDING = "recording"  # the one subject whose problem makes the daemon unhealthy
+RECORDING = "recording"  # starts the subjects whose problems make the daemon unhealthy
 RESTORATION = "restoration"
 ROUTE = "route "  # starts the subject of each route
+STALLED_S = 10.0
 PUBLIC = (RECORDING, RESTORATION, ROUTE)
 
 
@@ -16,6 +19,20 @@ class Health:
         self.listening = False
         self._problems: dict[str, str] = {}
         self._lock = threading.Lock()
+        self._beats: dict[str, tuple[float, float, bool]] = {}
+
+    def beat(self, part: str, patience_s: float = STALLED_S, records: bool = False) -> None:
+        """A part says that it is still going. If one that `records` falls silent, the daemon is unhealthy."""
+        self._beats[part] = time.monotonic(), patience_s, records
+
+    def _stalled(self) -> Iterator[tuple[str, str]]:
+        for part, (beat_at, patience_s, records) in list(self._beats.items()):
+            if (silent_s := time.monotonic() - beat_at) > patience_s:
+                kind, colon, name = part.partition(": ")
+                yield (
+                    f"{RECORDING if records else RESTORATION} {part}",
+                    f"{kind} has stalled for {silent_s:.0f} s{colon}{name}",
+                )
 
     def show(self, subject: str, problem: str | None) -> str | None:
         """Set or clear a subject's problem, and return the one before it."""
@@ -35,12 +52,13 @@ class Health:
 
     def problems(self, about: str | tuple[str, ...] = "") -> list[str]:
         with self._lock:
-            subjects = sorted(self._problems, key=lambda subject: (subject != RECORDING, subject))
-            return [self._problems[subject] for subject in subjects if subject.startswith(about)]
+            problems = self._problems | dict(self._stalled())
+        subjects = sorted(problems, key=lambda subject: (not subject.startswith(RECORDING), subject))
+        return [problems[subject] for subject in subjects if subject.startswith(about)]
 
     @property
     def ok(self) -> bool:
-        return self.listening and RECORDING not in self._problems
+        return self.listening and not self.problems(RECORDING)
 
     def summary(self) -> str:
         """For /healthz, which anyone may read: the paths after each colon could name a subject, and are left out."""

@@ -2,13 +2,11 @@
 
 import os
 import unicodedata
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from retinad.errors import InputError
-from retinad.store.attributes import RawInfo, read_info
-from retinad.store.layout import RAW
+from retinad.store.attributes import RawInfo
+from retinad.store.summary import Summary, summary_or_error
 
 
 class _Entry(NamedTuple):
@@ -28,16 +26,25 @@ class ScanIndex:
         self._newest: dict[str, str] = {}
 
     def note(self, name: str, info: RawInfo) -> None:
-        listed = {
-            "name": name,
-            "started": info.started.isoformat(),
-            "missing": info.missing[:5] if info.complete else [],
-        }
-        listed |= {key: getattr(info, key) for key in ("scan", "labels", "modality", "complete", "frames")}
-        if name not in self._entries or self._entries[name].listed != listed:
-            words = [name, info.scan or "", info.modality, *(f"{key}={value}" for key, value in info.labels.items())]
-            self._entries[name] = _Entry(listed, _folded("\n".join(words)))
-            self._newest[info.modality] = max(name, self._newest.get(info.modality, ""))
+        """Of a scan that is being recorded. It is the newest, even if the clock has been set back."""
+        if name not in self._entries:
+            self._newest[info.modality] = name
+        fields = {key: getattr(info, key) for key in ("scan", "labels", "modality", "complete", "missing")}
+        self._enter(fields | {"name": name, "started": info.started.isoformat(), "received": info.frames})
+
+    def note_stored(self, summary: Summary) -> None:
+        """Of a scan that was found on disk. They come newest first."""
+        if summary["name"] not in self._entries and "error" not in summary:
+            self._newest.setdefault(summary["modality"], summary["name"])
+            self._enter(summary)
+
+    def _enter(self, scan: Summary) -> None:
+        listed = {key: scan[key] for key in ("name", "scan", "labels", "modality", "started", "complete", "received")}
+        listed["missing"] = scan["missing"][:5] if scan["complete"] else []
+        if scan["name"] not in self._entries or self._entries[scan["name"]].listed != listed:
+            labels = (f"{key}={value}" for key, value in scan["labels"].items())
+            words = "\n".join([scan["name"], scan["scan"] or "", scan["modality"], *labels])
+            self._entries[scan["name"]] = _Entry(listed, _folded(words))
             self.version += 1
 
     @property
@@ -50,8 +57,7 @@ class ScanIndex:
         words, found = _folded(query).split(), list[dict[str, Any]]()
         for name in sorted(os.listdir(self._output), reverse=True):  # noqa: PTH208, as paths take five times as long
             if name not in self._entries and not name.startswith("."):
-                with suppress(InputError, OSError):
-                    self.note(name, read_info(RawInfo, self._output / name / RAW))
+                self.note_stored(summary_or_error(self._output / name))
             if (entry := self._entries.get(name)) and all(word in entry.words for word in words):
                 found.append(entry.listed)
                 if len(found) >= most:

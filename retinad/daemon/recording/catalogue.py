@@ -22,6 +22,7 @@ from retinad.transport.wire import Header, Message, Refusal
 log = logging.getLogger("retinad")
 
 LATE_S = 120.0  # how long an ended scan takes late frames from a sender that names no `run`
+CLOCK_STEP = timedelta(seconds=2)
 SCANS_SEARCHED = 3  # how many scans that share an id are searched for a frame sent twice
 
 Key = tuple[str | None, ...]
@@ -106,7 +107,7 @@ class Catalogue:
         recording = self.loaded.get(folder)
         if recording and (recording in self.touched or recording.image is None):
             return recording
-        if not folder.exists():
+        if not layout.is_scan(folder):
             self._output.check_present()  # then the scan alone was moved or deleted
             self.loaded.pop(folder, None)
             return None
@@ -122,7 +123,9 @@ class Catalogue:
             raise Refusal("limit", f"{limits.OPEN_SCANS} scans are open, which is the limit", retry=True)
         header, source = message.header, delivery.source
         modality = (header.modality or source.modality).lower()
-        self._last_start = started = max(datetime.now(UTC), self._last_start + timedelta(milliseconds=1))
+        started, after_last = datetime.now(UTC), self._last_start + timedelta(milliseconds=1)
+        # Scans that open together get names of their own, in order. A clock that is set back is believed.
+        self._last_start = started = after_last if timedelta(0) < after_last - started < CLOCK_STEP else started
         best_effort = not isinstance(source, WatchSource) and source.socket != "router"
         info = RawInfo(
             scan=header.scan,

@@ -15,6 +15,7 @@ from retinad.daemon.recording.output import OutputFolder
 from retinad.daemon.recording.recording import Recorded, Recording
 from retinad.errors import cause_of
 from retinad.frames.indices import spell
+from retinad.store.layout import is_scan
 from retinad.transport.wire import Refusal
 
 log = logging.getLogger("retinad")
@@ -42,8 +43,10 @@ class Recorder:
         self._announce, self._metrics, self._health, self._activity = announce, metrics, health, activity
         self._held: list[Delivery] = []  # from senders that cannot send again, so the trying is done here
         self._refused_at: dict[str, float] = {}
+        self._unsaved: dict[Recording, None] = {}  # tried again at each tick
         self._refused_bytes = 0
         self._stopping = threading.Event()
+        metrics.recording_ok.set_function(lambda: health.ok)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -51,6 +54,7 @@ class Recorder:
     def run(self) -> None:
         next_tick = 0.0
         while (batch := self._inbox.take(TICK_S / 2)) or not self._stopping.is_set():
+            self._health.beat("the recorder", records=True)
             self.record(batch)
             if time.monotonic() >= next_tick:
                 self.tick()
@@ -109,12 +113,14 @@ class Recorder:
             try:
                 changed = recording.save_state()
             except OSError as error:  # the frames are safe, and the next tick tries the attributes again
-                if recording.folder.exists() or not self._output.path.is_dir():
+                if is_scan(recording.folder) or not self._output.path.is_dir():
                     self._catalogue.touched[recording] = None
                 if not stored:
                     failures[recording] = _disk_refusal(error)
                     continue
                 changed = False
+            if not recording.is_saved:
+                self._unsaved[recording] = None
             if changed and not recording.is_open:
                 self._note_end(recording)
             if stored or changed:
@@ -153,11 +159,11 @@ class Recorder:
 
     def _set_problem(self, refusal: Refusal | None) -> None:
         self._health.report(RECORDING, str(refusal) if refusal else None)
-        self._metrics.recording_ok.set(refusal is None)
 
     def tick(self) -> None:
         """End idle scans, count lasting gaps and look at the disk."""
         now = time.monotonic()
+        self._catalogue.touched, self._unsaved = self._unsaved | self._catalogue.touched, {}
         for recording in list(self._catalogue.loaded.values()):
             if not self._health.ok:
                 recording.last_heard = now  # a scan that cannot be written to is not idle

@@ -3,7 +3,7 @@
 import json
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -39,14 +39,16 @@ class Recording:
         self.last_stored = time.time()
         self._staged: dict[int, Pixels] = {}
         self._log_lines: list[str] = []
-        self._info_before_staging = self._info_on_disk = info
+        self._info_before_staging = self._info_on_disk = self._info_told = info
+        self.is_saved = True  # its shape and attributes; its frames always are
         self._missing_counted = self._missing_before = 0
 
     @classmethod
     def load(cls, folder: Path, idle_s: float) -> "Recording":
         image = OmeImage.open(folder / layout.RAW)
         recording = cls(folder, image.geometry, read_info(RawInfo, image.path), idle_s)
-        recording.image, recording.stored = image, image.recover()
+        frame_log = cache(partial(layout.read_frame_log, folder))
+        recording.image, recording.stored = image, image.recover(lambda index: index in frame_log())
         recording.last_stored = (image.path / "0").stat().st_mtime
         recording._missing_counted = recording._missing_now()
         return recording
@@ -121,7 +123,7 @@ class Recording:
                 if self.image is None:
                     self.image = layout.create_scan(self.folder, self.geometry, unfinished)
                     self._info_on_disk = unfinished
-                self._save(unfinished)
+                self._save(unfinished, may_wait=not self._info_on_disk.complete)
                 log_them = partial(durable.append_lines, self.folder / layout.FRAME_LOG, lines)
                 self.image.write(staged, log_them, read_soon=True)
             except OSError:
@@ -133,20 +135,24 @@ class Recording:
         return staged
 
     def save_state(self) -> bool:
-        """Bring the attributes up to date. True if they had to change."""
+        """Bring the shape and the attributes up to date, unless a viewer holds them. True if its state has changed."""
         if self.is_open:
             self._change(frames=None, missing=self.stored.gaps())
         else:
             self._change(frames=len(self.stored), missing=self.stored.gaps(self._expected))
-        if self.image and not self.is_open and self.image.length < self.stored.stop:
-            self.image.grow(self.stored.stop)  # over a last volume or position that lacks frames
-        return self._save(self.info)
-
-    def _save(self, info: RawInfo) -> bool:
-        if self.image is None or info == self._info_on_disk:
+        if self.image is None:
             return False
-        self.image.save_attributes(info.model_dump(mode="json"))
-        self._info_on_disk = info
+        is_news, length = self.info != self._info_told, self.stored.stop
+        # The attributes come last, because a scan that reads as complete is not looked at after a restart.
+        has_grown = self.image.grow(self.image.whole_groups(length) if self.is_open else length, may_wait=True)
+        self.is_saved, self._info_told = has_grown and self._save(self.info, may_wait=True), self.info
+        return is_news
+
+    def _save(self, info: RawInfo, may_wait: bool) -> bool:
+        if self.image and info != self._info_on_disk:
+            if not self.image.save_attributes(info.model_dump(mode="json"), may_wait=may_wait):
+                return False
+            self._info_on_disk = info
         return True
 
     def _missing_now(self) -> int:

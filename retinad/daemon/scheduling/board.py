@@ -34,6 +34,14 @@ class Board:
     def __init__(self, context: BaseContext, most_threads: int) -> None:
         self._lines = context.RawArray(_Line, most_threads + REDUCING_THREADS)
         self._allowed = context.RawValue(ctypes.c_int, 0)
+        self._beat_at = context.RawValue(ctypes.c_double, 0)
+
+    def beat(self) -> None:
+        """The thread that stores the outputs is still going."""
+        self._beat_at.value = time.monotonic()
+
+    def silent_s(self) -> float:
+        return time.monotonic() - float(self._beat_at.value) if self._beat_at.value else 0.0
 
     def allow(self, tasks: int | None) -> None:
         """How many may run at a time; None sets no limit."""

@@ -8,7 +8,6 @@ from retinad.arrays import Image
 from retinad.daemon.config import Route
 from retinad.daemon.recording.recording import Recorded
 from retinad.engine.job import Work
-from retinad.errors import RetinadError
 from retinad.frames.geometry import Geometry
 from retinad.store.attributes import Recipe
 
@@ -43,7 +42,8 @@ class Warm:
 
 @dataclass(frozen=True)
 class NotLoaded:
-    error: RetinadError
+    cause: str
+    is_mistake: bool  # in the config
 
 
 @dataclass(frozen=True)

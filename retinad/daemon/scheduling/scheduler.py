@@ -94,14 +94,15 @@ class Scheduler:
             modality, process, reply = event
             supervisor = self._supervisors[modality]
             may_stop = not (supervisor.has_loaded or self._has_recorded)
-            if may_stop and isinstance(reply, NotLoaded) and isinstance(reply.error, UsageError):
-                raise UsageError(f"{self._config.routes[modality].where}: {reply.error}")
+            if may_stop and isinstance(reply, NotLoaded) and reply.is_mistake:
+                raise UsageError(f"{self._config.routes[modality].where}: {reply.cause}")
             if process is supervisor.process:  # and not one that has been replaced
                 supervisor.handle(reply)
                 self.steps[modality] = supervisor.steps
         self._metrics.backlog.labels(supervisor.modality).set(supervisor.backlog)
 
     def _sweep(self) -> None:
+        self._health.beat("the scheduler")
         has_room = self._disk.check()
         for supervisor in self._supervisors.values():
             supervisor.sweep(has_room)

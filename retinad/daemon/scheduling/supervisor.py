@@ -32,12 +32,13 @@ from retinad.daemon.scheduling.process import RouteProcess
 from retinad.engine.job import TRIES
 from retinad.frames.limits import MIB
 from retinad.store.attributes import Recipe, Step
+from retinad.store.layout import is_scan
 
 log = logging.getLogger("retinad")
 
 RETRY_SCAN_S = 1.0
 FIRST_RELOAD_S, LONGEST_RELOAD_S = 2.0, 60.0
-LOAD_PATIENCE_S = 600.0
+LOAD_PATIENCE_S = WRITING_PATIENCE_S = 600.0
 IDLE_S, SPARE_BYTES = 5.0, 300 * MIB  # an idle process that has grown by more is replaced by a fresh one
 ALONE_OUTPUTS = 64  # that are made one at a time, to find which frame is to blame
 
@@ -129,8 +130,8 @@ class Supervisor:
                 self._active_at = time.monotonic()
                 if not any(each.incidents for each in self._pending.values()):
                     self._report(None)
-            case NotLoaded(error):
-                self._note_failed_load(str(error))
+            case NotLoaded(cause):
+                self._note_failed_load(cause)
             case Died(cause) if self._warm_bytes is None:
                 self._note_failed_load(f"its process died while loading: {cause}")
             case Died(cause):
@@ -210,7 +211,7 @@ class Supervisor:
 
     def _note_dropped(self, dropped: Dropped) -> None:
         folder, pending = dropped.folder, self._pending.get(dropped.folder)
-        is_gone = not folder.exists() and self._health.ok and folder.parent.is_dir()
+        is_gone = not is_scan(folder) and self._health.ok and folder.parent.is_dir()
         if pending and dropped.may_pass and not is_gone:
             self._health.report(f"scan {folder}", f"{folder.name} waits to be restored, because {dropped.cause}")
             pending.retry_at = time.monotonic() + RETRY_SCAN_S
@@ -232,6 +233,8 @@ class Supervisor:
         elif hung := [busy for busy in self.process.board.busy() if busy.is_overdue]:
             cause = f"it hung: a call took more than {hung[0].patience_s:.0f} s; if it needs that long, set timeout_s"
             self._restart(cause, hung)
+        elif self.process.board.silent_s() > WRITING_PATIENCE_S:
+            self._restart(f"it hung: it stored nothing for {WRITING_PATIENCE_S:g} s", [])
         elif not self._pending:
             self._alone = 0
             if now > self._active_at + IDLE_S and self.process.resident_bytes() > self._warm_bytes + SPARE_BYTES:

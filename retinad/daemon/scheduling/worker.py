@@ -9,10 +9,14 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from retinad.daemon.logs import log_in_background
 from retinad.daemon.scheduling.board import Board
 from retinad.daemon.scheduling.messages import (
     Assignment,
@@ -34,7 +38,7 @@ from retinad.engine.job import TRIES, Job, Task, Work
 from retinad.engine.recipes import LoadedStep, check_trusted, load_chain
 from retinad.engine.runner import Runner, thread_count
 from retinad.engine.stored import open_raw, open_route
-from retinad.errors import RetinadError, cause_of, explain
+from retinad.errors import RetinadError, UsageError, cause_of, explain
 from retinad.store.attributes import Step
 from retinad.store.layout import ROUTE_REMOVED
 from retinad.store.results import ResultWriter
@@ -51,31 +55,27 @@ SLOWEST_TO_HUNG = 4
 def main(pipe: Connection, setup: Setup, board: Board) -> None:
     for number in STOP_SIGNALS:  # a signal to the whole process group is the daemon's to act on
         signal.signal(number, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(NICENESS)
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
+    psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if psutil.WINDOWS else min(os.nice(0) + NICENESS, 19))
     parent = multiprocessing.parent_process()
     assert parent is not None
-    _start(parent.join, status=0)
+    start = partial(_start, log_in_background())
+    start(parent.join, status=0)
     try:
         chain = load_chain(setup.route.steps)
         pipe.send(Loaded(tuple(step.recipe for step in chain)))
         for step in chain:
             step.processor.warm_up()
     except Exception as error:
-        pipe.send(
-            NotLoaded(type(error)(str(error)) if isinstance(error, RetinadError) else RetinadError(explain(error)))
-        )
+        pipe.send(NotLoaded(explain(error), isinstance(error, UsageError)))
         parent.join()
     else:
         worker = Worker(pipe, setup, board, chain)
         pipe.send(Warm())
-        _start(worker.listen)
-        _start(worker.run).join()
+        start(worker.listen)
+        start(worker.run).join()
 
 
-def _start(part: Callable[[], None], status: int = 1) -> threading.Thread:
+def _start(finish_log: Callable[[], None], part: Callable[[], None], status: int = 1) -> threading.Thread:
     """The process ends with any of its parts."""
 
     def guarded() -> None:
@@ -85,6 +85,7 @@ def _start(part: Callable[[], None], status: int = 1) -> threading.Thread:
             pass  # the daemon is gone
         except Exception:
             log.exception("a route's process failed")
+            finish_log()
         finally:
             os._exit(status)
 
@@ -189,6 +190,7 @@ class Worker:
 
     def run(self) -> None:
         while True:
+            self._board.beat()
             tasks, troubles = self._runner.advance(SWEEP_S)
             outcomes: dict[Path, list[Outcome]] = defaultdict(list)
             for task in tasks:

@@ -37,12 +37,14 @@ class ZmqReceiver:
             options[zmq.SUBSCRIBE] = source.topic.encode()
         elif source.socket == "router":
             options[zmq.ROUTER_HANDOVER] = 1
+            options[zmq.MAXMSGSIZE] = 2 * limits.MESSAGE_BYTES  # so that one which is too large can be told so
         self._socket = sockets.new_socket(KINDS[source.socket], source, options)
         self._monitor = self._socket.get_monitor_socket(EVENTS)
         self._answers: deque[list[bytes]] = deque()
         self._wakeup = Wakeup()
         self._stopping = threading.Event()
         self._peers = 0
+        self._has_heard = False  # since it last had no peer
         self._dropped_at: float | None = None
         try:
             sockets.attach(self._socket, source)
@@ -68,6 +70,7 @@ class ZmqReceiver:
         for watched in (self._socket, self._monitor, self._wakeup.fileno()):
             poller.register(watched, zmq.POLLIN)
         while not self._stopping.is_set():
+            self._health.beat(f"a ZeroMQ source: {self.source.name}", records=True)
             ready = dict(poller.poll(250))
             if self._wakeup.fileno() in ready:
                 self._wakeup.clear()
@@ -86,6 +89,7 @@ class ZmqReceiver:
             frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
         except zmq.Again:
             return
+        self._has_heard = True
         parts = [frame.buffer for frame in frames]
         envelope = 0
         if self.source.socket == "router":  # the sender's identity, then up to an empty part from a REQ socket
@@ -125,11 +129,13 @@ class ZmqReceiver:
             event = recv_monitor_message(self._monitor)["event"]
             self._dropped_at = None
             if event in (zmq.EVENT_ACCEPTED, zmq.EVENT_CONNECTED):
+                self._has_heard &= self._peers > 0
                 self._count_peers(1)
             elif event == zmq.EVENT_DISCONNECTED:
                 self._count_peers(-1)
                 self._dropped_at = time.monotonic() if self.source.connect else None
-                log.info("a sender left %s (one is also cut off by a message of more than %s)", name, limit)
+                if not self._has_heard and not self._socket.poll(0):
+                    log.info("a peer left %s with no message: it sent none, one past %s, or a wrong key", name, limit)
         if self._dropped_at and time.monotonic() > self._dropped_at + RECONNECT_S and not self._socket.poll(0):
             self._dropped_at = None
             cause = f"it was past the limit of {limit}, or the sender's key or socket type is wrong"

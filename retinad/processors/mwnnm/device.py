@@ -27,6 +27,8 @@ def choose_backend(device: Device) -> Backend:
     if not (has_cuda_driver() and find_spec("numba_cuda")):
         if device == "cuda":
             raise UsageError(NO_CUDA)
+        if has_cuda_driver():
+            log.warning("mwnnm runs on the CPU, because the extra gpu is not installed")
         return CPU
     try:
         return _checked_gpu()

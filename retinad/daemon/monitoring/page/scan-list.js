@@ -8,7 +8,7 @@ let most = PAGE, version = null, asked = null, isAsking = false;
 
 function showScan(button, scan) {
   const when = new Date(scan.started).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
-  const frames = scan.complete ? `${whole(scan.frames)} frames` : "still open";
+  const frames = scan.complete ? `${whole(scan.received)} frames` : "still open";
   const missing = scan.missing.length ? `, missing ${spell(scan.missing)}` : "";
   showLines(button, "span", [scan.scan ?? "(no id)", pairs(scan.labels), when, `${scan.modality.toUpperCase()}, ${frames}${missing}`]);
   button.classList.toggle("gaps", Boolean(missing));
