@@ -4,6 +4,7 @@ from os.path import basename
 
 PORT_IN_USE = "it is already in use, perhaps by another retinad"
 NO_CPP_RUNTIME = "ONNX Runtime needs the Microsoft Visual C++ Redistributable (x64), which is missing or too old"
+NO_IPC = "ipc:// addresses do not work on Windows; use one like tcp://127.0.0.1:5555"
 NO_CUDA = "device 'cuda' is not available: it needs an NVIDIA GPU, its driver, and pip install '.[gpu]' in the checkout"
 
 

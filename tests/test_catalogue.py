@@ -23,7 +23,6 @@ from retinad.daemon.recording.output import OutputFolder
 from retinad.daemon.recording.recorder import Recorder
 from retinad.frames import limits
 from retinad.store import durable, layout
-from retinad.store.attributes import RawInfo, read_info
 from retinad.store.verify import find_faults
 from retinad.transport import wire
 
@@ -37,9 +36,9 @@ class Rig:
     def restart(self):
         self.health = Health()
         self.health.listening = True
-        self.catalogue = catalogue.Catalogue(self.output, {})
+        self.catalogue = catalogue.Catalogue(self.output, {}, {"rig": 5.0})
         for folder in layout.scan_folders(self.output.path):
-            self.catalogue.remember(folder, read_info(RawInfo, folder / layout.RAW), 5.0)
+            self.catalogue.resume(folder)
         self.activity = Activity(self.output.path)
         self.recorder = Recorder(
             Inbox(),

@@ -9,13 +9,14 @@ from hypothesis.extra import numpy as arrays
 from retinad.arrays import same_pixels
 from retinad.frames.indices import Indices
 from retinad.transport import wire
+from retinad.transport.header import READERS
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.integers(-2, 6) | st.floats() | st.text(max_size=8)
 WORDS = st.sampled_from(["uint8", ">u2", "O", "V0", "u1,u1", "(2,)u1", "M8", "zyx", "yxc", "F", "2x2", "\ud800", "?"])
 VALUES = st.recursive(
     SCALARS | WORDS, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(WORDS, inner, max_size=2), max_leaves=4
 )
-KEYS = st.sampled_from([*wire.Header.model_fields, "msg"])
+KEYS = st.sampled_from([*READERS, "msg"])
 
 
 def receive(parts):

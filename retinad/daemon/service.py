@@ -3,10 +3,8 @@
 import logging
 import signal
 import threading
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 from retinad.daemon.config import Config, ZmqSource
 from retinad.daemon.monitoring.activity import Activity
@@ -17,14 +15,12 @@ from retinad.daemon.recording.catalogue import Catalogue
 from retinad.daemon.recording.inbox import Inbox
 from retinad.daemon.recording.output import OutputFolder
 from retinad.daemon.recording.recorder import Recorder
-from retinad.daemon.recording.recording import Recorded
+from retinad.daemon.recording.survey import Survey
 from retinad.daemon.scheduling.scheduler import Scheduler
 from retinad.daemon.signals import STOP_SIGNALS
 from retinad.daemon.sources.watcher import Watcher
 from retinad.daemon.sources.zeromq import ZmqReceiver
-from retinad.errors import InputError, RetinadError, UsageError, cause_of
-from retinad.store import layout
-from retinad.store.attributes import RawInfo, read_info
+from retinad.errors import RetinadError, UsageError, cause_of
 
 log = logging.getLogger("retinad")
 
@@ -61,22 +57,20 @@ def serve(config: Config) -> None:
         output = parts.enter_context(closing(OutputFolder(config.output.path)))
         web = parts.enter_context(closing(WebServer(config, metrics, health, activity)))
         scheduler = Scheduler(config, output, metrics, health, activity)
-        catalogue = Catalogue(output, scheduler.steps)
-        scans = _recover(config, catalogue, scheduler)
-        for folder, info in scans:
-            activity.index.note(folder.name, info)
+        catalogue = Catalogue(output, scheduler.steps, {source.name: source.idle_s for source in config.sources})
+        recorder = Recorder(inbox, catalogue, output, scheduler.announce, metrics, health, activity)
+        survey = Survey(output.path, activity.index, recorder.resume)
         sources: list[ZmqReceiver | Watcher] = []
         for source in config.sources:
             if isinstance(source, ZmqSource):
                 sources.append(ZmqReceiver(source, inbox, metrics, health))
             else:
-                sources.append(Watcher(source, output.path, scans, inbox, metrics, health))
+                sources.append(Watcher(source, output.path, survey, inbox, metrics, health))
             parts.callback(sources[-1].close)
-        del scans
-        recorder = Recorder(inbox, catalogue, output, scheduler.announce, metrics, health, activity)
         recorder.tick()
         start("scheduler", scheduler.run, scheduler.stop)
         start("recorder", recorder.run, recorder.stop)
+        start("survey of the output folder", survey.run, survey.stop)
         for each in sources:
             start(f"source {each.source.name}", each.run, each.stop)
             log.info("taking frames from %s", each.source.name)
@@ -87,19 +81,3 @@ def serve(config: Config) -> None:
         log.info("stopping")
     if failures:
         raise failures[0]
-
-
-def _recover(config: Config, catalogue: Catalogue, scheduler: Scheduler) -> list[tuple[Path, RawInfo]]:
-    """Read the output folder: the scans that may carry on, and the backlog."""
-    idle_s = {source.name: source.idle_s for source in config.sources}
-    scans = []
-    for folder in layout.scan_folders(config.output.path):
-        try:
-            info = read_info(RawInfo, folder / layout.RAW)
-            catalogue.remember(folder, info, idle_s.get(info.source, 0.0))
-            scans.append((folder, info))
-            if not layout.is_route_done(folder, info):
-                scheduler.announce(Recorded(folder, info, [], info.frames or 0, time.time()))
-        except (InputError, OSError) as error:
-            log.warning("%s is left as it is: %s", folder.name, cause_of(error))
-    return scans

@@ -14,12 +14,14 @@ from retinad.errors import InputError, cut_short, damaged
 from retinad.formats.base import in_sequence
 from retinad.formats.grey import without_false_colour
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import open_buffered, open_unbuffered
 from retinad.frames.geometry import Geometry
 from retinad.frames.indices import Indices
 from retinad.frames.limits import check_frame
 from retinad.frames.sequence import Frames
 
 _GREY_RAMP = np.arange(256, dtype=np.uint8)
+READ_BYTES = 2**16
 FINEST_PERIOD_S = 0.01
 CHROMA_SLACK = 1  # of 255, by which rounding leaves grey off neutral
 
@@ -27,15 +29,16 @@ CHROMA_SLACK = 1  # of 255, by which rounding leaves grey off neutral
 def open_avi(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
     """Each video stream is a series."""
     _check_finished(path)
-    container = resources.enter_context(_open(path))
+    container = _open(path, resources)
     if not container.streams.video:
         raise InputError("it holds no video")
-    others = (resources.enter_context(_open(path)) for _ in container.streams.video[1:])
+    others = (_open(path, resources) for _ in container.streams.video[1:])
     return [_video(each, each.streams.video[number]) for number, each in enumerate([container, *others])]
 
 
-def _open(path: Path) -> Any:
-    return av.open(f"file:{path}", "r", format="avi")
+def _open(path: Path, resources: ExitStack) -> Any:
+    file = resources.enter_context(open_unbuffered(path))
+    return resources.enter_context(av.open(file, "r", format="avi", buffer_size=READ_BYTES))
 
 
 def _video(container: Any, stream: Any) -> Frames:
@@ -83,7 +86,7 @@ def _timeline(stream: Any) -> tuple[list[int], int, float | None]:
 def _check_finished(path: Path) -> None:
     """A writer puts in the true sizes last. A long video is several RIFF blocks, and an index closes the first."""
     size, place = path.stat().st_size, 0
-    with path.open("rb") as file:
+    with open_buffered(path) as file:
         while (header := file.read(12)).startswith(b"RIFF"):
             length = int.from_bytes(header[4:8], "little")
             if not 0 < length <= size - place - 8:

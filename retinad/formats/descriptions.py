@@ -5,13 +5,16 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from retinad.errors import InputError, cause_of
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import read_whole
 from retinad.frames import limits
 from retinad.frames.indices import Indices
-from retinad.frames.labels import Labels, LabelValues
+from retinad.frames.labels import LabelValues, as_labels
 from retinad.frames.sequence import Frames
 from retinad.settings import SettingError, Settings, parse
 
@@ -21,7 +24,7 @@ _USUAL_LABELS = {"subject", "eye", "location"}
 
 
 class _Labelled(Settings):
-    labels: Labels
+    labels: Annotated[LabelValues, BeforeValidator(as_labels)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,11 @@ def sidecar_names(name: str) -> list[str]:
 def groups_in(shown_path: str, options: ReadOptions) -> dict[str, str]:
     """The named groups that the pattern finds in a path."""
     found = re.search(options.pattern, shown_path) if options.pattern else None
-    return {key: value for key, value in found.groupdict().items() if value} if found else {}
+    return (
+        {key: os.fsencode(value).decode(errors="backslashreplace") for key, value in found.groupdict().items() if value}
+        if found
+        else {}
+    )
 
 
 def describe(path: Path, options: ReadOptions, shown_path: str | None = None) -> Description:
@@ -83,7 +90,7 @@ def describe(path: Path, options: ReadOptions, shown_path: str | None = None) ->
 
 def _read_sidecar(path: Path) -> tuple[dict[str, Any], Any]:
     """Its read options and its labels. A JSON file that a rig saves for its own ends has neither."""
-    fields = json.loads(path.read_bytes()) if path.stat().st_size <= limits.HEADER_BYTES else None
+    fields = json.loads(read_whole(path)) if path.stat().st_size <= limits.HEADER_BYTES else None
     if not isinstance(fields, dict):
         return {}, {}
     others = {key: value for key, value in fields.items() if key not in _OPTIONS}

@@ -27,6 +27,7 @@ from retinad.formats.base import check_whole_read
 from retinad.formats.grey import through_palette, without_false_colour
 from retinad.formats.numbering import grouped
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import open_buffered
 from retinad.formats.slices import arranged
 from retinad.frames import limits
 from retinad.frames.geometry import Geometry, inversion_of
@@ -80,7 +81,7 @@ class _Tags:
 
 
 def open_dicom(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
-    file = resources.enter_context(path.open("rb"))
+    file = resources.enter_context(open_buffered(path))
     _check_deflated_size(file)
     header = pydicom.dcmread(file, defer_size=1024, force=True)  # old files have no preamble
     if not (keyword := next((each for each in PIXEL_KEYWORDS if each in header), None)):

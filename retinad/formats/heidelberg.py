@@ -9,6 +9,7 @@ from eyepy.io.he.vol_reader import bscan_format, vol_format
 from retinad.arrays import Pixels
 from retinad.errors import InputError, cut_short
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import open_buffered
 from retinad.frames.geometry import Geometry
 from retinad.frames.limits import check_frame
 from retinad.frames.sequence import Frames
@@ -23,7 +24,7 @@ _STAR = 5  # a scan pattern whose B-scans are not parallel
 
 def open_vol(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
     """The fundus picture that locates the B-scans is read only when it is asked for."""
-    file = resources.enter_context(path.open("rb"))
+    file = resources.enter_context(open_buffered(path))
     start = bytearray(file.read(HEADER_BYTES))
     if len(start) < HEADER_BYTES:
         raise cut_short("its header breaks off")

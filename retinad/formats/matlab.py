@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from math import prod
 from pathlib import Path
+from typing import BinaryIO
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ from retinad.errors import InputError
 from retinad.formats.base import check_whole_read, frames_of
 from retinad.formats.grey import without_false_colour
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import open_buffered
 from retinad.frames.axes import NARROW, name_axes
 from retinad.frames.sequence import Frames
 from retinad.settings import unknown
@@ -23,16 +25,16 @@ NUMERIC = {"single", "double", *(f"{sign}int{bits}" for sign in ("", "u") for bi
 
 def open_matlab(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
     """Each array of images is a series."""
-    series = _from_hdf5(path, options, resources) if h5py.is_hdf5(path) else _from_version_5(path, options)
+    file = resources.enter_context(open_buffered(path))
+    series = _from_hdf5(file, options, resources) if h5py.is_hdf5(path) else _from_version_5(file, options)
     return [without_false_colour(frames) if frames.geometry.shape[:-2] == (3,) else frames for frames in series]
 
 
-def _from_hdf5(path: Path, options: ReadOptions, resources: ExitStack) -> Iterator[Frames]:
+def _from_hdf5(file: BinaryIO, options: ReadOptions, resources: ExitStack) -> Iterator[Frames]:
     """Version 7.3, whose arrays are stored with their axes reversed."""
-    file = resources.enter_context(h5py.File(path, "r", locking=False))
     arrays = {
         name: item
-        for name, item in file.items()
+        for name, item in resources.enter_context(h5py.File(file, "r")).items()
         if isinstance(item, h5py.Dataset) and np.bytes_(item.attrs.get("MATLAB_class", "double")).decode() in NUMERIC
     }
     for name in _images({name: array.shape for name, array in arrays.items()}, options.variable):
@@ -42,12 +44,12 @@ def _from_hdf5(path: Path, options: ReadOptions, resources: ExitStack) -> Iterat
         yield replace(frames, name=name, preallocatable=True)
 
 
-def _from_version_5(path: Path, options: ReadOptions) -> Iterator[Frames]:
-    listed = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(path) if kind in NUMERIC}
+def _from_version_5(file: BinaryIO, options: ReadOptions) -> Iterator[Frames]:
+    listed = {name: (shape, kind) for name, shape, kind in scipy.io.whosmat(file) if kind in NUMERIC}
     names = _images({name: shape for name, (shape, _) in listed.items()}, options.variable)
     size = sum(prod(shape) * np.dtype(kind).itemsize for shape, kind in map(listed.__getitem__, names))
     check_whole_read(size, f"{', '.join(names)}, unless saved with -v7.3,")
-    arrays = scipy.io.loadmat(path, variable_names=names)
+    arrays = scipy.io.loadmat(file, variable_names=names)
     for name in names:
         array = arrays[name] if arrays[name].dtype.kind == "c" else arrays[name].astype(listed[name][1], copy=False)
         yield replace(frames_of(array, _axes(array.shape, options.axes)), name=name)

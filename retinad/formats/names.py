@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from retinad.formats.sharing import open_buffered
+
 
 class Reader(NamedTuple):
     format: str
@@ -41,7 +43,7 @@ def format_of(path: Path | os.DirEntry[str]) -> str:
         return named
     with suppress(OSError):
         if path.is_file():
-            with Path(path).open("rb") as file:
+            with open_buffered(path) as file:
                 return ".dcm" if file.read(132)[128:] == b"DICM" else named
     return named
 

@@ -3,11 +3,11 @@
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from retinad.frames import limits
-from retinad.frames.axes import Shape
-from retinad.frames.labels import ChannelNames
+from retinad.frames.labels import as_channel_names
+from retinad.frames.values import as_shape
 from retinad.settings import Settings
 
 
@@ -24,9 +24,9 @@ class ReadOptions(Settings):
     axes: str | None = None  # overrides the file's own axes
     repeats: int | None = Field(None, ge=1, le=limits.REPEATS)
     frames_per_volume: int | None = Field(None, ge=1, le=limits.SCAN_FRAMES)
-    channels: ChannelNames | None = None
+    channels: Annotated[tuple[str, ...], BeforeValidator(as_channel_names)] | None = None
     pattern: Annotated[str, AfterValidator(_has_named_groups)] | None = None  # its groups label a file by its path
-    shape: Shape | None = None  # of a frame in a headerless file
+    shape: Annotated[tuple[int, ...], BeforeValidator(as_shape)] | None = None  # of a frame in a headerless file
     dtype: str | None = None  # of a headerless file
     offset: int = Field(0, ge=0)  # bytes to skip at the start of a headerless file
     series: int | str | None = None  # of a file or folder with several: its number from 1, or its name

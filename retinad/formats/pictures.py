@@ -11,6 +11,7 @@ from retinad.arrays import Pixels
 from retinad.formats.base import check_whole_read, frames_of
 from retinad.formats.grey import without_false_colour
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import read_whole
 from retinad.frames.geometry import Geometry
 from retinad.frames.pictures import (
     SIDEWAYS,
@@ -30,7 +31,7 @@ _BIT_DEPTH = 24  # its place in a PNG file
 def open_picture(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
     """A grey picture is not decoded until it is read. Only the pixels tell whether a colour one is grey too."""
     check_whole_read(path.stat().st_size, "the picture")
-    data = path.read_bytes()
+    data = read_whole(path)
     with opened_picture(data) as picture:
         orientation = orientation_of(picture, data)
         if is_animated(picture):

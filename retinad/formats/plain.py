@@ -1,7 +1,6 @@
 """NPY and headerless files."""
 
 from contextlib import ExitStack
-from io import FileIO
 from math import prod
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from retinad.formats.base import FileArray
 from retinad.formats.grey import without_false_colour
 from retinad.formats.names import ending
 from retinad.formats.options import ReadOptions
+from retinad.formats.sharing import open_unbuffered
 from retinad.frames.axes import frame_shape, name_axes, parse_dtype
 from retinad.frames.limits import check_frame
 from retinad.frames.sequence import Frames
@@ -19,7 +19,7 @@ from retinad.frames.sequence import Frames
 
 def open_npy(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
     npy = np.lib.format
-    file = resources.enter_context(FileIO(path))
+    file = resources.enter_context(open_unbuffered(path))
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, column_major, dtype = read_header(file)
     axes = name_axes(shape, options.axes)
@@ -45,4 +45,4 @@ def open_raw(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fra
         )
     if size > unit:
         shape, axes = (size // unit, *shape), ("z" + axes if "z" not in axes else "t" + axes)
-    return [FileArray(resources.enter_context(FileIO(path)), options.offset, shape, dtype).frames(axes)]
+    return [FileArray(resources.enter_context(open_unbuffered(path)), options.offset, shape, dtype).frames(axes)]

@@ -21,6 +21,7 @@ from retinad.formats.grey import through_palette, without_false_colour
 from retinad.formats.numbering import grouped
 from retinad.formats.options import ReadOptions
 from retinad.formats.pictures import oriented
+from retinad.formats.sharing import open_buffered, open_unbuffered
 from retinad.formats.tiff_checks import (
     are_pages_alike,
     check_ome_description,
@@ -54,7 +55,7 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
     if not series:
         pages = [each for page in tiff.pages for each in (page.aspage(), *(page.aspage().pages or ()))]
         return [_page_frames(run, options) for run in grouped(_originals(pages, pages), _kind_of)]
-    file, found = resources.enter_context(FileIO(path)), []
+    file, found = resources.enter_context(open_unbuffered(path)), []
     if series[0].kind == "ome":
         return _ome_images(path, file, tiff, series, options)
     for alike in grouped(_originals(series, [each.keyframe for each in series]), _series_kind):
@@ -67,7 +68,8 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
 
 def _open(path: Path, resources: ExitStack, **overrides: Any) -> Any:
     """tifffile would guess the pages of an old ScanImage file, and hide which files a Micro-Manager stack is in."""
-    tiff = resources.enter_context(tifffile.TiffFile(path, is_mmstack=False, is_scanimage=False, **overrides))
+    file = resources.enter_context(open_buffered(path))
+    tiff = resources.enter_context(tifffile.TiffFile(file, is_mmstack=False, is_scanimage=False, **overrides))
     if tiff.is_bigtiff and tiff.pages.first.is_scanimage:
         with suppress(ValueError):  # unless it has the settings that give its axes
             vars(tiff)["is_scanimage"] = bool(tifffile.read_scanimage_metadata(tiff.filehandle)[0])

@@ -1,25 +1,15 @@
 """What an array's axes mean: y and x are rows and columns, c is channels, z positions, t time and r repeats."""
 
-import re
 from math import prod
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
 
 from retinad.arrays import Pixels
 from retinad.errors import InputError
 
 FRAME_AXES = "tzr"  # in the order in which frames are numbered
 NARROW = 16  # no image has fewer rows or columns than this
-
-
-def _sizes(shape: Any) -> Any:
-    """Split "(512, 512)", "[512 512]" or "512x512"."""
-    return re.findall(r"[^\s,;x()\[\]]+", shape) if isinstance(shape, str) else shape
-
-
-Shape = Annotated[tuple[int, ...], BeforeValidator(_sizes), Field(max_length=6)]
 
 
 def parse_dtype(name: str) -> np.dtype[Any]:

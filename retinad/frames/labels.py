@@ -1,40 +1,39 @@
 """What describes a scan beside its pixels: flat labels, such as the subject and the eye, and its channels' names."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
-
-from pydantic import AfterValidator, BeforeValidator, Field
+from typing import Any, Literal
 
 from retinad.frames import limits
+from retinad.frames.values import as_text
 
 LabelValues = dict[str, Any]  # each is text or a number
 
 
-def _flat(labels: LabelValues) -> LabelValues:
+def as_labels(labels: Any) -> LabelValues:
+    if not isinstance(labels, dict) or len(labels) > limits.LABELS:
+        raise ValueError(f"it must be an object of at most {limits.LABELS} labels")
     given = {key: value for key, value in labels.items() if value is not None}
     for key, value in given.items():
-        if not isinstance(value, str | int | float) or value != value or value in (float("inf"), float("-inf")):
+        if not isinstance(value, str | int | float) or (isinstance(value, float) and not math.isfinite(value)):
             raise ValueError(f"the label {key!r:.60} must be text or a finite number; other values belong in meta")
-        if not 0 < len(key) <= limits.LABEL_LENGTH >= len(str(value)):
-            raise ValueError(f"a label needs a name, and is limited to {limits.LABEL_LENGTH} characters")
+        if not as_text(key, limits.LABEL_LENGTH):
+            raise ValueError("a label needs a name")
+        as_text(str(value), limits.LABEL_LENGTH)
     return given
 
 
-def _listed(names: Any) -> Any:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
-
-
-def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
-    if len(set(names)) < len(names):
+def as_channel_names(names: Any) -> tuple[str, ...]:
+    """Also from "confocal, split"."""
+    listed = [name.strip() for name in names.split(",")] if isinstance(names, str) else names
+    if not isinstance(listed, list | tuple) or len(listed) > limits.CHANNELS:
+        raise ValueError(f"it must be a list of up to {limits.CHANNELS} names")
+    checked = tuple(as_text(name, limits.LABEL_LENGTH) for name in listed)
+    if len(set(checked) - {""}) < len(checked):
         raise ValueError("each channel needs a name of its own")
-    return names
-
-
-Labels = Annotated[LabelValues, Field(max_length=limits.LABELS), AfterValidator(_flat)]
-ChannelName = Annotated[str, Field(min_length=1, max_length=limits.LABEL_LENGTH)]
-ChannelNames = Annotated[tuple[ChannelName, ...], BeforeValidator(_listed), AfterValidator(_distinct)]
+    return checked
 
 
 def matches(labels: Mapping[str, Any], wanted: Sequence[tuple[str, str]]) -> bool:

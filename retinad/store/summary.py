@@ -52,6 +52,8 @@ def summarise(folder: Path) -> Summary:
         "name": folder.name,
         "path": str(folder),
         "scan": info.scan,
+        "run": info.run,
+        "watched_folder": info.watched_folder,
         "labels": scan.labels,
         "channels": scan.channels,
         "repeats": raw.repeats,

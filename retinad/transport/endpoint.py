@@ -2,11 +2,13 @@
 
 import ipaddress
 import re
+import sys
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
+from retinad.errors import NO_IPC
 from retinad.settings import Settings
 from retinad.transport.wire import DEFAULT_ADDRESS
 
@@ -19,6 +21,8 @@ def is_loopback(host: str) -> bool:
 
 
 def _checked_address(address: str) -> str:
+    if address.startswith("ipc://") and sys.platform == "win32":
+        raise ValueError(NO_IPC)
     tcp = re.fullmatch(r"tcp://[^\s/]+:(\d{1,5})", address)
     if not (0 < int(tcp[1]) < 2**16 if tcp else address.startswith("ipc://")):
         raise ValueError(f"an address looks like {DEFAULT_ADDRESS}")

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import sys
 import threading
 import time
 from collections import deque
@@ -10,7 +11,7 @@ from typing import Any
 
 import zmq
 
-from retinad.errors import UsageError
+from retinad.errors import NO_IPC, UsageError
 from retinad.transport.wakeup import Wakeup
 
 log = logging.getLogger("retinad")
@@ -54,6 +55,8 @@ class Outbox:
         self._heard_at = self._resume_at = 0.0
         self._patience_s = SILENCE_S
         self._closing = False
+        if address.startswith("ipc://") and sys.platform == "win32":
+            raise UsageError(NO_IPC)
         try:
             self._connect()
         except zmq.ZMQError as error:
@@ -79,7 +82,7 @@ class Outbox:
     def _connect(self) -> None:
         self._context = zmq.Context()
         self._socket = self._context.socket(zmq.DEALER)
-        self._socket.immediate = True
+        self._socket.immediate, self._socket.ipv6 = True, "[" in self._address
         for option, value in self._options.items():
             self._socket.set(option, value)
         self._monitor = self._socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from retinad.errors import DeliveryError, UsageError
 from retinad.frames import limits
 from retinad.transport import curve, wire
+from retinad.transport.header import READERS
 from retinad.transport.outbox import Letter, Outbox, key_of
 
 log = logging.getLogger("retinad")
@@ -157,7 +158,7 @@ class Publisher:
             progress = _next_progress(modalities.get(modality), stated, index)
             first = progress.next_index if index is None else index
             described = progress.described | stated
-            lasting = {key: value for key, value in described.items() if key in wire.Header.model_fields}
+            lasting = {key: value for key, value in described.items() if key in READERS}
             self._post(fields | lasting | {"run": progress.run, "index": first, "modality": modality}, pixels)
             assert message.frames is not None
             progress.next_index = max(progress.next_index, int(first) + len(message.frames))

@@ -5,69 +5,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from retinad.arrays import Pixels
 from retinad.errors import InputError
 from retinad.frames import limits
-from retinad.frames.axes import FRAME_AXES, Shape, as_stack, frame_count, frame_shape, name_axes, parse_dtype
+from retinad.frames.axes import FRAME_AXES, as_stack, frame_count, frame_shape, name_axes, parse_dtype
 from retinad.frames.geometry import UNKNOWN_SPACING, Geometry
-from retinad.frames.labels import ChannelNames, Labels
 from retinad.frames.limits import check_frame
-from retinad.settings import first_problem
+from retinad.transport.header import Header, Refusal, read_header
 
 DEFAULT_ADDRESS = "tcp://127.0.0.1:5555"
 Part = bytes | memoryview
-Reason = Literal["header", "pixels", "limit", "disk", "file"]
-
-
-class Refusal(InputError):
-    """Why frames were not stored. `reason` labels the metric; `retry` says that sending them again may work."""
-
-    def __init__(self, reason: Reason, message: str, retry: bool = False) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.retry = retry
-
-
-def _three_pitches(spacing: Any) -> Any:
-    return [None, *spacing] if isinstance(spacing, list | tuple) and len(spacing) == 2 else spacing
-
-
-Pitch = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None  # 0 and null both mean unknown
-Pitches = Annotated[tuple[Pitch, Pitch, Pitch], BeforeValidator(_three_pitches)]
-
-
-class Header(BaseModel):
-    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
-
-    dtype: str | None = Field(None, max_length=32)
-    shape: Shape | None = None
-    scan: str | None = None
-    index: int | None = Field(None, ge=0, lt=limits.SCAN_FRAMES)
-    count: int | None = Field(None, ge=0, le=limits.SCAN_FRAMES)
-    run: str | None = None
-    modality: str | None = Field(None, max_length=100)
-    axes: str | None = None
-    order: Literal["C", "F", "c", "f"] | None = None
-    spacing_um: Pitches | None = None
-    interval_s: Pitch = None
-    labels: Labels | None = None
-    channels: ChannelNames | None = None
-    repeats: int | None = Field(None, ge=1, le=limits.REPEATS)
-    frames_per_volume: int | None = Field(None, ge=1, le=limits.SCAN_FRAMES)
-    inverted_from: int | None = Field(None, ge=-1, le=2**64 - 1)
-    time: Any = None
-    meta: Any = None
-    end: bool | None = None
-
-    @field_validator("channels", mode="before")
-    @classmethod
-    def _a_count_names_none(cls, channels: Any) -> Any:
-        return None if isinstance(channels, int) else channels
 
 
 @dataclass(frozen=True)
@@ -124,11 +75,7 @@ def _opens_object(part: Part) -> bool:
 
 def decode(fields: dict[str, Any], pixels: Part) -> Message:
     """Check a header against its pixels, and view them as frames. Raises Refusal."""
-    try:
-        header = Header.model_validate(fields)
-    except ValidationError as error:
-        past_limit = error.errors()[0]["type"].startswith("less_than")
-        raise Refusal("limit" if past_limit else "header", f"in the header, {first_problem(error)}") from None
+    header = read_header(fields)
     if header.end and not len(pixels):
         return Message(header)
     try:
@@ -180,7 +127,7 @@ def _view(header: Header, pixels: Part) -> tuple[Pixels, str]:
         )
     if len(pixels) != prod(shape) * dtype.itemsize:
         raise InputError(f"shape {shape} of {dtype.name} takes {prod(shape) * dtype.itemsize} bytes, not {len(pixels)}")
-    return np.frombuffer(pixels, dtype).reshape(shape, order="F" if header.order in ("F", "f") else "C"), axes
+    return np.frombuffer(pixels, dtype).reshape(shape, order="F" if header.order == "F" else "C"), axes
 
 
 def encode(array: Pixels, fields: dict[str, Any]) -> list[bytes]:

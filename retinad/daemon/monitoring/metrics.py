@@ -6,7 +6,7 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
-from retinad.transport.wire import Reason
+from retinad.transport.header import Reason
 
 MOST_GAUGES = 100  # of one route, so that a name made from a number cannot fill Prometheus
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)

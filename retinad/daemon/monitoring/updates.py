@@ -156,7 +156,7 @@ class Updates:
         if answer.is_due("difference"):
             at = min(index_in(left.image), index_in(name or RAW_INPUT))
             panels["difference"] = difference_panel(shown, left, right, at) if right else None
-        if answer.is_due("overview") and not self._activity.is_strained:
+        if answer.is_due("overview") and (whole or not self._activity.is_strained):  # an en-face view reads every frame
             panels["overview"] = self._overview(shown, whole if whole not in (name, left.image) else None, view, index)
         answer.offer("frame", {"index": index, "follows": follows})
         return panels

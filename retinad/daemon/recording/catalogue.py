@@ -1,8 +1,11 @@
 """Which scan a frame belongs to. docs/wire-format.md states these rules for senders."""
 
 import logging
+import os
 import time
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -12,16 +15,18 @@ from retinad.arrays import Pixels
 from retinad.daemon.config import WatchSource
 from retinad.daemon.recording.inbox import Delivery
 from retinad.daemon.recording.output import OutputFolder
-from retinad.daemon.recording.recording import Recording
+from retinad.daemon.recording.recording import Recorded, Recording
 from retinad.errors import InputError
 from retinad.frames import limits
 from retinad.store import layout
-from retinad.store.attributes import RawInfo, Step
-from retinad.transport.wire import Header, Message, Refusal
+from retinad.store.attributes import RawInfo, Step, read_info
+from retinad.transport.header import Header, Refusal
+from retinad.transport.wire import Message
 
 log = logging.getLogger("retinad")
 
 LATE_S = 120.0  # how long an ended scan takes late frames from a sender that names no `run`
+EARLIER_SCANS_READ = 200
 CLOCK_STEP = timedelta(seconds=2)
 SCANS_SEARCHED = 3  # how many scans that share an id are searched for a frame sent twice
 
@@ -36,24 +41,40 @@ def _key(run: str | None, scan: str | None, source: str, topic: str, connection:
 
 
 class Catalogue:
-    def __init__(self, output: OutputFolder, routes: Mapping[str, tuple[Step, ...]]) -> None:
+    def __init__(
+        self, output: OutputFolder, routes: Mapping[str, tuple[Step, ...]], idle_s: Mapping[str, float]
+    ) -> None:
         self.loaded: dict[Path, Recording] = {}  # the open scans, and those that ended a moment ago
         self.touched: dict[Recording, None] = {}  # those with something to store
-        self._output, self._routes = output, routes
+        self._output, self._routes, self._idle_s = output, routes, idle_s
         self._scans: dict[Key, dict[Path, str]] = {}  # each scan's modality, oldest scan first
         self._unnamed: dict[Path, Key] = {}
         self._names: dict[Key, set[str | None]] = {}  # of the senders that share a connection
         self._last_start = datetime.fromtimestamp(0, UTC)
+        self._unread: dict[str, list[str]] = defaultdict(list)  # the folders from before this start, by their ids' part
+        for name in sorted(os.listdir(output.path)):  # noqa: PTH208, as paths take five times as long
+            self._unread[name.partition("_")[2]].append(name)
 
-    def remember(self, folder: Path, info: RawInfo, idle_s: float) -> None:
-        """Learn of a scan from before this start. An unfinished one carries on if its frames can be recognised."""
-        if info.scan is not None:
-            self._scans.setdefault(_key(info.run, info.scan, info.source, info.topic), {})[folder] = info.modality
-        if not info.complete:
-            recording = self.loaded[folder] = Recording.load(folder, idle_s)
-            self.touched[recording] = None
+    def _read_earlier(self, scan: str) -> None:
+        """Learn of the scans from before this start that may have this id. A sender repeats only its latest."""
+        for name in self._unread.pop(layout.safe_name(scan), [])[-EARLIER_SCANS_READ:]:
+            with suppress(InputError, OSError):
+                info = read_info(RawInfo, self._output.path / name / layout.RAW)
+                if info.scan is not None:
+                    key = _key(info.run, info.scan, info.source, info.topic)
+                    self._scans.setdefault(key, {})[self._output.path / name] = info.modality
+
+    def resume(self, folder: Path) -> Recorded:
+        """The state of a scan on disk. An unfinished one carries on, if its frames can be recognised."""
+        if folder not in self.loaded:
+            info = read_info(RawInfo, folder / layout.RAW)
+            if info.complete:
+                return Recorded(folder, info, [], info.frames or 0, time.time())
+            self.loaded[folder] = Recording.load(folder, self._idle_s.get(info.source, 0.0))
+            self.touched[self.loaded[folder]] = None
             if info.scan is None:
-                recording.end("restart")
+                self.loaded[folder].end("restart")
+        return Recorded(folder, self.loaded[folder].info, [], len(self.loaded[folder].stored), time.time())
 
     def unload(self, recording: Recording) -> None:
         del self.loaded[recording.folder]
@@ -68,6 +89,8 @@ class Catalogue:
     def place(self, delivery: Delivery, message: Message) -> tuple[list[Recording], int]:
         """Stage a message. Returns the scans that it concerns, and how many of its frames were there already."""
         header = message.header
+        if header.scan is not None:
+            self._read_earlier(header.scan)
         key = _key(header.run, header.scan, delivery.source.name, delivery.topic, delivery.connection)
         key += self._sender_name(key, header)
         same_id = self._with_same_id(key, header, delivery)
@@ -87,7 +110,7 @@ class Catalogue:
             recording.connection = delivery.connection
             frames = frames if frames.shape[1:] == recording.geometry.shape else message.frames
             first = recording.length if header.index is None else header.index
-            entry = {"arrived": delivery.arrived, "time": header.time, "meta": header.meta, "extra": header.model_extra}
+            entry = {"arrived": delivery.arrived, "time": header.time, "meta": header.meta, "extra": header.extra}
             entry = {name: value for name, value in entry.items() if value is not None and value != {}}
             concerned, duplicates = [recording], len(frames) - recording.stage(first, frames, header.count, entry)
         for recording in concerned:
@@ -100,7 +123,7 @@ class Catalogue:
 
     def _sender_name(self, key: Key, header: Header) -> Key:
         """imagezmq names its sender. Where that is a caption of each frame, the names soon cease to count."""
-        name = (header.model_extra or {}).get("msg")
+        name = header.extra.get("msg")
         if header.scan is not None or not isinstance(name, str | int):
             return ()
         names = self._names.setdefault(key, set())

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from retinad.daemon.config import WatchSource, ZmqSource
 from retinad.frames.limits import MIB
-from retinad.transport.wire import Message, Refusal
+from retinad.transport.header import Refusal
+from retinad.transport.wire import Message
 
 BYTES_PER_SOURCE = 64 * MIB
 OVERHEAD_BYTES = 4096

@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from retinad.daemon.monitoring.activity import Activity
 from retinad.daemon.monitoring.health import RECORDING, Health
@@ -13,14 +15,15 @@ from retinad.daemon.recording.catalogue import Catalogue
 from retinad.daemon.recording.inbox import Delivery, Inbox
 from retinad.daemon.recording.output import OutputFolder
 from retinad.daemon.recording.recording import Recorded, Recording
-from retinad.errors import cause_of
+from retinad.errors import InputError, cause_of
 from retinad.frames.indices import spell
 from retinad.store.layout import is_scan
-from retinad.transport.wire import Refusal
+from retinad.transport.header import Refusal
 
 log = logging.getLogger("retinad")
 
 TICK_S = 0.25
+RESUMING_S = 0.05  # of each tick, at most
 REFUSAL_SHOWN_S = 30.0
 
 
@@ -43,6 +46,7 @@ class Recorder:
         self._announce, self._metrics, self._health, self._activity = announce, metrics, health, activity
         self._held: list[Delivery] = []  # from senders that cannot send again, so the trying is done here
         self._refused_at: dict[str, float] = {}
+        self._to_resume: deque[Path] = deque()
         self._unsaved: dict[Recording, None] = {}  # tried again at each tick
         self._refused_bytes = 0
         self._stopping = threading.Event()
@@ -50,6 +54,19 @@ class Recorder:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    def resume(self, folder: Path) -> None:
+        """Any thread may hand over a scan from before this start."""
+        self._to_resume.append(folder)
+
+    def _resume_some(self) -> None:
+        deadline = time.monotonic() + RESUMING_S
+        while self._to_resume and time.monotonic() < deadline:
+            folder = self._to_resume.popleft()
+            try:
+                self._announce(self._catalogue.resume(folder))
+            except (InputError, OSError) as error:
+                log.warning("%s is left as it is: %s", folder.name, cause_of(error))
 
     def run(self) -> None:
         next_tick = 0.0
@@ -162,6 +179,7 @@ class Recorder:
 
     def tick(self) -> None:
         """End idle scans, count lasting gaps and look at the disk."""
+        self._resume_some()
         now = time.monotonic()
         self._catalogue.touched, self._unsaved = self._unsaved | self._catalogue.touched, {}
         for recording in list(self._catalogue.loaded.values()):

@@ -5,14 +5,18 @@ import queue
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 
 from retinad.arrays import Pixels, same_pixels
 from retinad.daemon.config import WatchSource
 from retinad.daemon.recording.inbox import Delivery, Inbox
+from retinad.daemon.recording.survey import WatchedScan
 from retinad.daemon.sources.finished import Stamp, stamp_of
 from retinad.daemon.sources.taken import Ledger, Source, Sources, Taken
 from retinad.errors import InputError
@@ -26,7 +30,8 @@ from retinad.frames.sequence import Frames
 from retinad.store import layout
 from retinad.store.attributes import RawInfo, read_info
 from retinad.store.omezarr import OmeImage
-from retinad.transport.wire import Header, Message, Refusal
+from retinad.transport.header import Header, Refusal
+from retinad.transport.wire import Message
 
 
 class Stopped(Exception):
@@ -57,21 +62,25 @@ def _scan_id(path: str) -> str:
 
 
 class Intake:
-    def __init__(self, source: WatchSource, output: Path, inbox: Inbox, stopping: threading.Event) -> None:
+    def __init__(
+        self, source: WatchSource, output: Path, inbox: Inbox, stopping: threading.Event, beat: Callable[[], None]
+    ) -> None:
         self.ledger = Ledger(output, source.path)
         self._source, self._inbox, self._stopping = source, inbox, stopping
         self._scans: dict[str | None, list[Taken]] = defaultdict(list)  # by id, oldest first
-        self._root_series: dict[str, str] = {}  # the id of each DICOM series that lies directly in the folder
+        self._beat = beat
 
-    def remember(self, scans: Iterable[tuple[Path, RawInfo]]) -> None:
-        own = [
-            (Taken(folder, info.run), info) for folder, info in scans if info.watched_folder == str(self._source.path)
-        ]
-        for taken, info in own:
-            self._scans[info.scan].append(taken)
-            if info.scan and "/" not in info.scan and (sources := taken.sources()):
-                self._root_series[next(iter(sources.values())).series] = info.scan
-        self.ledger.load(taken for taken, _ in own)
+    def remember(self, scans: Iterable[WatchedScan]) -> None:
+        for scan in scans:
+            if scan.watched_folder == str(self._source.path):
+                self._scans[scan.scan].append(Taken(scan.folder, scan.run))
+        self.ledger.load(sorted((taken for each in self._scans.values() for taken in each), key=attrgetter("folder")))
+
+    @cached_property
+    def _root_series(self) -> dict[str, str]:
+        """The id of each DICOM series that lies directly in the folder."""
+        at_root = ((scan, taken) for scan, each in self._scans.items() if scan and "/" not in scan for taken in each)
+        return {source.series: scan for scan, taken in at_root for source in islice(taken.sources().values(), 1)}
 
     def take_files(self, scan: str, stamps: Mapping[str, Stamp], series: Sequence[Frames]) -> None:
         """The series of one file, or of those that they are spread over.
@@ -190,10 +199,11 @@ class Intake:
                 self._inbox.put(Delivery(self._source, Message(header), 0, answers.put, relabels=True))
                 self._wait(answers)
             for index in (index for index in frames.present if index not in stored):
+                self._beat()
                 frame = frames.read(index)
                 while not self._inbox.wait_for_room(self._source.name, 0.1) or self._stopping.is_set():
                     self._check_running()
-                message = Message(header.model_copy(update={"index": index}), frame[None], frames.geometry)
+                message = Message(replace(header, index=index), frame[None], frames.geometry)
                 delivery = Delivery(self._source, message, frame.nbytes, answers.put)
                 self._inbox.put(delivery)
                 first, sent = first or delivery, sent + 1
@@ -216,6 +226,7 @@ class Intake:
                 self._check_running()
 
     def _check_running(self) -> None:
+        self._beat()
         if self._stopping.is_set():
             raise Stopped
 

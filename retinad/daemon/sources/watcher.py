@@ -7,12 +7,14 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from retinad.daemon.config import WatchSource
 from retinad.daemon.monitoring.health import Health
 from retinad.daemon.monitoring.metrics import Metrics
 from retinad.daemon.recording.inbox import Inbox
+from retinad.daemon.recording.survey import Survey
 from retinad.daemon.sources.events import Changes
 from retinad.daemon.sources.finished import Stamp, is_open_for_writing, looks_preallocated, stamp_of, written_part
 from retinad.daemon.sources.intake import Intake, Stopped
@@ -24,7 +26,6 @@ from retinad.formats.names import is_hidden, is_image, natural_order
 from retinad.formats.numbering import grouped
 from retinad.formats.pieces import Piece, piece_of
 from retinad.frames.sequence import Frames
-from retinad.store.attributes import RawInfo
 from retinad.store.inputs import open_series
 
 log = logging.getLogger("retinad")
@@ -33,6 +34,8 @@ SETTLE_S = 0.5  # a file is not opened until it has stayed the same for this lon
 REPORT_S = 3.0  # nor reported as unreadable until this long
 DOUBT_S = 20.0  # one that can be read, but shows signs of being unfinished, is taken after this long
 ABANDONED_S = 600.0  # after this long, nobody is expected to fill in the rest of a preallocated file
+STALLED_S = 120.0  # a share that hangs, or a file that its library never finishes with
+MOST_SHOWN = 20  # held files, on the live page
 RESCAN_S = 0.7
 RESCAN_SHARE = 0.1  # of a core, at most, goes to rescans that no event asked for
 LONGEST_RETRY_S = 600.0
@@ -68,19 +71,21 @@ class Watcher:
         self,
         source: WatchSource,
         output: Path,
-        scans: list[tuple[Path, RawInfo]],
+        survey: Survey,
         inbox: Inbox,
         metrics: Metrics,
         health: Health,
     ) -> None:
         self.source, self._output, self._metrics, self._health = source, output, metrics, health
         self._stopping = threading.Event()
-        self._intake = Intake(source, output, inbox, self._stopping)
-        self._earlier_scans = scans
+        self._beat = partial(health.beat, f"a watched folder: {source.name}", STALLED_S)
+        self._intake = Intake(source, output, inbox, self._stopping, self._beat)
+        self._survey = survey
         self._changes = Changes(source.path)
         self._candidates: dict[str, dict[str, Candidate]] = {}  # by folder, then by path
         self._passed_over = PassedOver()
         self._folders: set[str] = set()
+        self._unlisted: set[str] = set()
         self._channel_files: dict[str, set[str]] = defaultdict(set)  # by what their paths have in common
         self._root: tuple[int, int] | None = None
         with suppress(OSError):  # a share that is not there yet is waited for
@@ -94,11 +99,14 @@ class Watcher:
         self._changes.stop()
 
     def run(self) -> None:
-        self._intake.remember(self._earlier_scans)
-        self._earlier_scans = []
+        while (earlier := self._survey.watched_scans(0.1)) is None:
+            if self._stopping.is_set():
+                return
+        self._intake.remember(earlier)
         rescan_all_at = 0.0
         with suppress(Stopped):
             while not self._stopping.is_set():
+                self._beat()
                 started, changed = time.monotonic(), self._changes.take()
                 if self._root_is_there():
                     if started >= rescan_all_at:
@@ -131,6 +139,7 @@ class Watcher:
         """List a folder, and its subfolders that are new, or with `deep` all of them."""
         before, now, subfolders = self._candidates.pop(folder, {}), {}, []
         self._folders.add(folder)
+        self._beat()
         try:
             with os.scandir(self.source.path / folder) as listing:
                 entries = {f"{folder}/{entry.name}" if folder else entry.name: entry for entry in listing}
@@ -139,11 +148,11 @@ class Watcher:
             for path in subfolders:
                 del entries[path]
             now = self._new_among(folder, entries, names, before)
-            self._health.report(f"folder {folder}", None)
+            self._note_listing(folder, None)
         except FileNotFoundError:
             self._folders.discard(folder)
         except OSError as error:
-            self._health.report(f"folder {folder}", f"a watched folder cannot be listed: {cause_of(error)}")
+            self._note_listing(folder, f"a watched folder cannot be listed: {cause_of(error)}")
         if now:
             self._candidates[folder] = now
         for subfolder in subfolders:
@@ -353,5 +362,15 @@ class Watcher:
             each for folder in self._candidates.values() for each in folder.values() if each.reported and each.problem
         ]
         self._metrics.files_held.labels(self.source.name).set(len(held))
-        more = f" (and {len(held) - 1} more files)" if len(held) > 1 else ""
-        self._health.show(f"files {self.source.name}", f"{held[-1].problem}{more}" if held else None)
+        more = [f"{len(held) - MOST_SHOWN} more files cannot be read; the log names them"] * (len(held) > MOST_SHOWN)
+        problems = [*(each.problem for each in held[-MOST_SHOWN:]), *more]
+        for number in range(MOST_SHOWN + 1):
+            self._health.show(
+                f"files {self.source.name} {number:02}", problems[number] if number < len(problems) else None
+            )
+        for folder in [folder for folder in self._unlisted if not os.path.lexists(self.source.path / folder)]:
+            self._note_listing(folder, None)
+
+    def _note_listing(self, folder: str, problem: str | None) -> None:
+        (self._unlisted.add if problem else self._unlisted.discard)(folder)
+        self._health.report(f"folder {self.source.name} {folder}", problem)

@@ -17,8 +17,9 @@ from retinad.daemon.monitoring.metrics import Metrics
 from retinad.daemon.recording.inbox import Delivery, Inbox
 from retinad.frames import limits
 from retinad.transport import sockets, wire
+from retinad.transport.header import Refusal
 from retinad.transport.wakeup import Wakeup
-from retinad.transport.wire import Message, Refusal
+from retinad.transport.wire import Message
 
 log = logging.getLogger("retinad")
 
