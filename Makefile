@@ -2,13 +2,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+# Tests start hundreds of processes, which would each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-windows test-lowest test-newest lint
 
 demo: .venv/installed
 	$(BIN)/retinad demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-windows: .venv/installed-dev
+	.ci/wine
+
+# With each dependency at its lower bound.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv/lowest
+	$(PYTHON) .ci/requirements.py --lowest >.venv/lowest/bounds.txt
+	.venv/lowest/bin/python -m pip install --quiet --requirement .venv/lowest/bounds.txt -e '.[dev]'
+	$(MAKE) test BIN=.venv/lowest/bin --assume-old=.venv/installed-dev
+
+# With conda-forge's newest Python.
+test-newest:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/newest --channel conda-forge python pip
+	.venv/newest/bin/python -m pip install --quiet -e '.[dev]'
+	$(MAKE) test BIN=.venv/newest/bin --assume-old=.venv/installed-dev
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -69,11 +69,13 @@ def check_with_a_plain_reader(output, shape):
 
 def trial(daemon, processor, kills, shape=(64, 96), rate=400, seed=0):
     """Returns how many frames were sent and found intact, and how many of them had to be sent twice."""
-    chance, finished, sent, resent = random.Random(seed), threading.Event(), [], 0
+    chance, sent, resent = random.Random(seed), [], 0
+    finished, may_send = threading.Event(), threading.Event()  # the rig rests while the daemon starts
 
     def stream(publisher):
         while not finished.is_set():
             for frame in volume(len(sent), shape):
+                may_send.wait()
                 publisher.send(frame, str(len(sent)), count=FRAMES_PER_SCAN, repeats=REPEATS)
                 time.sleep(1 / rate)
             sent.append(len(sent))
@@ -88,13 +90,16 @@ def trial(daemon, processor, kills, shape=(64, 96), rate=400, seed=0):
         try:
             for _ in range(kills):
                 daemon.start()
+                may_send.set()
                 time.sleep(chance.uniform(0.05, 0.5))
                 resent += daemon.metric("frames_duplicate_total")
                 daemon.process.kill()
                 daemon.process.wait()
                 check_with_a_plain_reader(daemon.output, shape)
+                may_send.clear()
         finally:
             finished.set()
+            may_send.set()
             streamer.join()
         daemon.start()
     folders = list(scan_folders(daemon.output))

@@ -1,6 +1,7 @@
 """Record and restore OCT and adaptive-optics retinal images."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from retinad.errors import DeliveryError, InputError, RetinadError, UsageError
@@ -37,14 +38,16 @@ _HOMES = {
     "Settings": "settings",
     "open_scan": "store.scan",
     "process": "engine.in_memory",
+    "quality": "quality",
     "restore": "engine.in_memory",
 }
 
 
 def __getattr__(name: str) -> Any:
     """Load each public name on first use, so that `import retinad` stays quick."""
-    if name == "quality":
-        return import_module("retinad.quality")
     if name not in _HOMES:
         raise AttributeError(f"module 'retinad' has no attribute {name!r}")
-    return getattr(import_module(f"retinad.{_HOMES[name]}"), name)
+    if name != "Publisher" and not find_spec("retinad.engine"):
+        raise ImportError(f"retinad.{name} needs the package retinad; retinad-sender holds only Publisher")
+    home = import_module(f"retinad.{_HOMES[name]}")
+    return home if name == "quality" else getattr(home, name)

@@ -1,7 +1,9 @@
 """Typed settings that refuse unknown keys, and explain each refusal in one sentence."""
 
+import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -22,6 +24,11 @@ class SettingError(UsageError):
 
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def with_home(typed: str) -> Path:
+    """A path whose ~ stands for the home. Path.expanduser would raise on a name such as ~draft."""
+    return Path(os.path.expanduser(typed))  # noqa: PTH111
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import toy
 import zmq
 
@@ -16,6 +17,11 @@ from retinad.daemon.local import LocalDaemon
 from retinad.store.layout import is_route_done, scan_folders
 
 COMMAND = [sys.executable, toy.__file__]
+STOPPED = 1 if psutil.WINDOWS else 0  # the status after `Daemon.stop`, which on Windows is a kill
+
+
+def not_on_windows(because):
+    return pytest.mark.skipif(psutil.WINDOWS, reason=because)
 
 
 def frames(count, seed=0, shape=(12, 20), dtype=np.uint8):

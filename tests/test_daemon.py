@@ -9,7 +9,7 @@ import tensorstore
 import yaozarrs
 import zarr
 import zmq
-from support import Daemon, Sender, cli, frames
+from support import STOPPED, Daemon, Sender, cli, frames
 
 import retinad
 from retinad.daemon.local import free_ports
@@ -34,7 +34,7 @@ def daemon(tmp_path_factory):
     more = f'[publish]\nbind = "{address("feed")}"\n[route.toy]\nprocessor = "toy"\n[route.raw]\nprocessor = "none"\n'
     with Daemon(tmp_path_factory.mktemp("daemon"), source="idle_s = 1\n" + sources, oct="", ao="", more=more) as daemon:
         yield daemon
-    assert daemon.process.returncode == 0
+    assert daemon.process.returncode == STOPPED
     assert "Traceback" not in daemon.said()
 
 

@@ -2,14 +2,17 @@
 
 import http.client
 import json
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlencode
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import yaml
 
 import retinad
 from retinad.daemon.config_file import load_config
@@ -48,7 +51,7 @@ def ask(port, query):
 
 @needs("prometheus")
 def test_every_dashboard_query_and_alert_metric_has_data(make_daemon, tmp_path):
-    daemon, (port,) = make_daemon(oct="", ao="").start(), free_ports(1)
+    daemon, (port, down) = make_daemon(oct="", ao="").start(), free_ports(2)
     folder = shutil.copytree(DEPLOY / "prometheus", tmp_path / "prometheus")
     (folder / "targets.yml").write_text(f'- targets: ["127.0.0.1:{daemon.http_port}"]')
     (folder / "prometheus.yml").write_text((folder / "prometheus.yml").read_text().replace("5s", "500ms"))
@@ -74,6 +77,9 @@ def test_every_dashboard_query_and_alert_metric_has_data(make_daemon, tmp_path):
                 publisher.send(np.stack(list(ao_video(4, 64, 64))), "b", count=4, modality="ao")
             daemon.wait_for(lambda: ask(port, "sum(retinad_frames_restored_total)") == ["8"], "a later scrape")
             assert [query for query in queries if set(ask(port, query)) <= {"NaN"}] == []
+            assert ask(port, queries[0]) == ["1"]
+            (folder / "targets.yml").write_text(f'- targets: ["127.0.0.1:{daemon.http_port}", "127.0.0.1:{down}"]')
+            daemon.wait_for(lambda: ask(port, queries[0]) == ["0"], "a red first panel, with one of two rigs down")
         finally:
             prometheus.terminate()
     run("promtool", "check", "metrics", input=daemon.get("/metrics")[1])
@@ -83,6 +89,7 @@ def test_every_dashboard_query_and_alert_metric_has_data(make_daemon, tmp_path):
 def test_the_systemd_unit(tmp_path):
     unit = (DEPLOY / "systemd/retinad.service").read_text()
     (tmp_path / "retinad.service").write_text(unit.replace("/opt/retinad/bin/retinad", sys.executable))
+    assert all(re.search(f"^{key}=.*modprobe@nvidia_uvm", unit, re.MULTILINE) for key in ("Wants", "After"))
     run("systemd-analyze", "verify", "--recursive-errors=no", tmp_path / "retinad.service")
     run("systemd-analyze", "security", "--offline=true", "--threshold=25", tmp_path / "retinad.service")
 
@@ -90,3 +97,20 @@ def test_the_systemd_unit(tmp_path):
 @pytest.mark.parametrize("folder", ["systemd", "docker"])
 def test_the_deployed_configs_load(folder):
     assert load_config(DEPLOY / folder / "config.toml").sources[0].address.endswith(":5555")
+
+
+def test_only_grafanas_own_start_needs_its_password():
+    text = (DEPLOY / "docker/compose.yaml").read_text()
+    assert not re.search(r"(?<!\$)\$\{\w+:?\?", text)  # Compose would demand such a variable for every command
+    *shell, script = yaml.safe_load(text)["services"]["grafana"]["entrypoint"]
+    command = [*shell, script.replace("$$", "$").replace("/run.sh", "echo started")]
+    assert "set GRAFANA_PASSWORD" in subprocess.run(command, env={}, capture_output=True, text=True).stderr
+    run(*command, env={"GF_SECURITY_ADMIN_PASSWORD": "secret"})
+
+
+def test_the_windows_service_has_few_rights_and_writes_nothing_beside_its_code():
+    service = ElementTree.parse(DEPLOY / "windows/retinad-service.xml")
+    assert service.findtext("serviceaccount/user") == "LocalService"
+    assert all(
+        path.startswith("%ProgramData%") for path in (service.findtext("logpath"), service.find("env").get("value"))
+    )

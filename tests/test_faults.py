@@ -14,7 +14,7 @@ import psutil
 import pytest
 import zarr
 import zmq
-from support import Sender, cli, frames
+from support import Sender, cli, frames, not_on_windows
 
 import retinad
 from retinad.daemon.local import free_ports
@@ -74,6 +74,7 @@ def test_a_late_frame_is_followed_up_even_if_the_daemon_is_killed(make_daemon):
     np.testing.assert_array_equal(scan.restored[:], retinad.restore(stack, "toy"))
 
 
+@not_on_windows("it has no SIGTERM")
 def test_sigterm_exits_cleanly_and_a_restart_keeps_the_old_recipe(make_daemon):
     daemon, stack = make_daemon(oct=SLOW + "gain = 2").start(), frames(20)
     publish(daemon, stack)
@@ -117,6 +118,7 @@ def test_a_fatal_frame_is_marked_and_the_rest_are_restored(make_daemon, death):
     assert daemon.metric("worker_restarts_total") == daemon.metric("frames_failed_total") == 0
 
 
+@not_on_windows("it has no limit of open files to lower")
 def test_a_message_may_hold_more_frames_than_files_can_be_open(make_daemon):
     daemon = make_daemon().start()
     psutil.Process(daemon.process.pid).rlimit(psutil.RLIMIT_NOFILE, (256, 256))
@@ -205,6 +207,7 @@ def test_an_output_folder_that_turns_read_only(small_disk, make_daemon):
     survives(daemon, run("mount", "--bind", "-o", "ro", small_disk), run("umount", "--lazy"), "read-only")
 
 
+@not_on_windows("a folder cannot be renamed there while its lock is held")
 def test_an_output_folder_that_vanishes(make_daemon, tmp_path):
     daemon, away = make_daemon(oct=SLOW).start(), tmp_path / "away"
     survives(daemon, lambda: daemon.output.rename(away), lambda: away.rename(daemon.output), "is gone")
@@ -233,7 +236,7 @@ def test_nothing_listens_beyond_loopback_or_calls_out(make_daemon):
 def test_curve_lets_in_only_the_allowed_keys(make_daemon, tmp_path):
     cli("keys", "retinad", "rig", "stranger", cwd=tmp_path)
     keys = tmp_path / "keys"
-    assert (keys / "rig.key_secret").stat().st_mode & 0o077 == 0
+    assert (keys / "rig.key_secret").stat().st_mode & 0o077 == 0 or psutil.WINDOWS  # see test_windows.py
     daemon = make_daemon(source='secret_key = "keys/retinad.key_secret"\nallowed_keys = ["keys/rig.key"]').start()
     for name in ("stranger", None):
         secrets = {"server_key": keys / "retinad.key", "secret_key": keys / f"{name}.key_secret"} if name else {}

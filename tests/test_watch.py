@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import Daemon, frames
+from support import Daemon, frames, not_on_windows
 
 import retinad
 
@@ -137,7 +137,7 @@ def test_restarts_and_a_folder_that_vanishes(make_daemon, tmp_path):
     incoming, long = tmp_path / "incoming", frames(1500)
     incoming.mkdir()
     np.save(incoming / "before.npy", frames(5))
-    np.save(incoming / os.fsdecode(b"latin \xe9.npy"), frames(5, 1))
+    np.save(incoming / "latin \udce9.npy" if os.name == "posix" else incoming / "latin.npy", frames(5, 1))
     save_pngs(incoming / "singles", frames(4), range(3))
     daemon = make_daemon(source=WATCH, oct='processor = "none"').start()
     daemon.finished(count=3)
@@ -153,11 +153,13 @@ def test_restarts_and_a_folder_that_vanishes(make_daemon, tmp_path):
     (tmp_path / "away").rename(incoming)
     np.save(incoming / "after.npy", frames(5, 2))
     stored = {scan.id: scan.raw[:].tobytes() for scan in daemon.finished(count=5, frames=1519)}
-    expected = {"before.npy": frames(5), "latin \\xe9.npy": frames(5, 1), "singles": frames(4), "long.npy": long}
+    latin = "latin \\xe9.npy" if os.name == "posix" else "latin.npy"  # only Linux has names that are not Unicode
+    expected = {"before.npy": frames(5), latin: frames(5, 1), "singles": frames(4), "long.npy": long}
     assert stored == {name: stack.tobytes() for name, stack in (expected | {"after.npy": frames(5, 2)}).items()}
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
+@not_on_windows("making a link there needs a privilege")
 def test_what_is_passed_over_is_logged_once(daemon, incoming, tmp_path):
     (incoming / "linked").symlink_to(tmp_path)
     for name in ("movie.mp4", "described.json"):

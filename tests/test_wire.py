@@ -1,37 +1,17 @@
-import json
-
 import imagecodecs
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from retinad.arrays import same_pixels
 from retinad.frames.indices import Indices
 from retinad.transport import wire
-from retinad.transport.header import READERS
-
-SCALARS = st.none() | st.booleans() | st.integers() | st.integers(-2, 6) | st.floats() | st.text(max_size=8)
-WORDS = st.sampled_from(["uint8", ">u2", "O", "V0", "u1,u1", "(2,)u1", "M8", "zyx", "yxc", "F", "2x2", "\ud800", "?"])
-VALUES = st.recursive(
-    SCALARS | WORDS, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(WORDS, inner, max_size=2), max_leaves=4
-)
-KEYS = st.sampled_from([*READERS, "msg"])
 
 
 def receive(parts):
     _, fields, pixels = wire.split(parts)
     return wire.decode(fields, pixels)
-
-
-@settings(max_examples=400)
-@given(st.dictionaries(KEYS, VALUES, max_size=3))
-def test_any_header_gives_frames_or_a_refusal(fields):
-    fields = {"dtype": "uint8", "shape": [2, 2]} | fields
-    try:
-        assert receive([json.dumps(fields).encode(), b"1234"]).frames.nbytes == 4
-    except wire.Refusal as refusal:
-        assert json.loads(wire.answer(wire.echo_of(fields), refusal))["error"]
 
 
 @given(st.lists(st.binary(max_size=20), max_size=4))

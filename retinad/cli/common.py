@@ -100,6 +100,7 @@ def settings_from(assignments: list[str] | None) -> dict[str, Any]:
     A file's path is made absolute, because a recipe outlives the current folder.
     """
     from retinad.processors.registry import FILE_SETTINGS
+    from retinad.settings import with_home
 
     settings: dict[str, Any] = {}
     for key, text in pairs_from(assignments):
@@ -113,7 +114,7 @@ def settings_from(assignments: list[str] | None) -> dict[str, Any]:
         elif (own_key == "model" and text.lower().endswith(".onnx")) or (
             own_key in FILE_SETTINGS and Path(text).exists()
         ):
-            settings[key] = str(Path(text).expanduser().absolute())
+            settings[key] = str(with_home(text).absolute())
     return settings
 
 

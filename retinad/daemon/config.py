@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints, field_validator
 
 from retinad.formats.options import ReadOptions
-from retinad.settings import Settings
+from retinad.settings import Settings, with_home
 from retinad.store.attributes import Step
 from retinad.transport.endpoint import Endpoint
 
@@ -38,6 +38,12 @@ class Http(Settings):
     @property
     def port(self) -> int:
         return int(self.listen.rpartition(":")[2])
+
+    @property
+    def url(self) -> str:
+        """One that a browser on this machine can open."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(self.host) or self.listen.rpartition(":")[0]
+        return f"http://{host}:{self.port}/"
 
 
 class Restore(Settings):
@@ -92,4 +98,4 @@ def resolve(typed: str, base: Path) -> Path:
         raise ValueError(f"{typed} is a Windows path, and this machine does not run Windows")
     if not typed.strip():
         raise ValueError("the path is empty")
-    return (base / Path(typed.replace("\\", "/")).expanduser()).absolute()
+    return (base / with_home(typed.replace("\\", "/"))).absolute()

@@ -86,7 +86,7 @@ class _File:
                     table[key] = [self._path(item) for item in (value if isinstance(value, list) else [value])]
                 elif (
                     key in ("path", "secret_key")
-                    or (key in FILE_SETTINGS and table.get("processor") in BUILT_IN)
+                    or (key in FILE_SETTINGS and str(table.get("processor")) in BUILT_IN)
                     or is_model_file
                 ):
                     table[key] = self._path(value)

@@ -15,7 +15,7 @@ def _has_named_groups(pattern: str) -> str:
     try:
         if not re.compile(pattern).groupindex:
             raise ValueError("it needs a named group, such as (?P<subject>S[0-9]+)")
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ValueError(f"it is not a regular expression: {error}") from None
     return pattern
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from retinad.errors import NO_CPP_RUNTIME, NO_CUDA, RetinadError, UsageError
 from retinad.kernels.driver import has_cuda_driver
-from retinad.settings import Device, unknown
+from retinad.settings import Device, unknown, with_home
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; this machine holds patient data
 
@@ -41,7 +41,7 @@ class Session:
 
 def find_model(model: str) -> Path:
     """The file of a shipped name or a path."""
-    path = SHIPPED.get(model) or Path(model).expanduser()
+    path = SHIPPED.get(model) or with_home(model)
     if path.is_file():
         return path
     is_name = not path.suffix and len(path.parts) <= 1

@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, PlainSerializer
 from retinad.arrays import Pixels
 from retinad.errors import InputError, UsageError, cause_of
 from retinad.formats.options import ReadOptions
+from retinad.settings import with_home
 from retinad.store.inputs import open_input
 
 MOST_FRAMES = 300  # of a video that are averaged
@@ -32,7 +33,7 @@ def load_array(key: str, value: Any, variable: str | None = None) -> Pixels:
     try:
         if not isinstance(value, str):
             return np.asarray(value.toarray() if hasattr(value, "toarray") else value)
-        if (path := Path(value).expanduser()).suffix.lower() in (".csv", ".txt"):
+        if (path := with_home(str(value))).suffix.lower() in (".csv", ".txt"):
             return np.loadtxt(path, delimiter="," if path.suffix.lower() == ".csv" else None, encoding="utf-8-sig")
         with open_input(path, ReadOptions(variable=variable)) as frames:
             count = min(len(frames.present), MOST_FRAMES)

@@ -62,8 +62,7 @@ class WebServer(socketserver.ThreadingTCPServer):
         http = config.http
         made_up = None if http.token or is_loopback(http.host) else secrets.token_urlsafe(24)
         self.token = http.token or made_up
-        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(http.host) or http.listen.rpartition(":")[0]
-        self.url = f"http://{shown}:{http.port}/" + (f"?token={made_up}" if made_up else "")
+        self.url = http.url + (f"?token={made_up}" if made_up else "")
         self.address_family = socket.AF_INET6 if ":" in http.host else socket.AF_INET
         try:
             super().__init__((http.host, http.port), Handler)
