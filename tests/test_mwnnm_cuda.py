@@ -146,10 +146,12 @@ def test_a_gpu_that_is_missing_or_wrong_is_not_used(imitation, caplog, name, fau
 
 
 @pytest.mark.parametrize("lacking", ["has_cuda_driver", "find_spec"])
-def test_without_a_driver_or_the_extra_auto_is_quiet_and_cuda_is_one_sentence(imitation, monkeypatch, caplog, lacking):
+def test_auto_is_quiet_without_a_driver_and_names_a_missing_extra(imitation, monkeypatch, caplog, lacking):
     monkeypatch.setattr(device, lacking, lambda *_: None)
     assert load_processor("mwnnm", {}).device == "cpu"
-    assert not caplog.text
+    assert (
+        caplog.messages == ["mwnnm runs on the CPU, because the extra gpu is not installed"][: lacking == "find_spec"]
+    )
     with pytest.raises(UsageError, match=r"^device 'cuda' is not available: .*'\.\[gpu\]'.*$"):
         load_processor("mwnnm", {"device": "cuda"})
 

@@ -14,6 +14,7 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.cpu import CPUContext
 from numba.extending import intrinsic, models, overload, register_model
 
 Integer = int | np.int64  # for each plain constant that a kernel passes, numba compiles the callee anew
@@ -40,7 +41,7 @@ class _Code:
     def __init__(self, context: Any, builder: Any, signature: Any, values: Any) -> None:
         self.context, self.builder, self.kinds, self.values = context, builder, signature.args, values
 
-    def address(self, lanes: int, down: int = 0, across: int = 0) -> Any:
+    def address(self, lanes: int, down: int = 0, across: int = 0, is_checked: bool = True) -> Any:
         """Point at a vector, so far from where the first three arguments point: an array, a row and a column."""
         kind, builder = self.kinds[0], self.builder
         if (kind.dtype, kind.ndim, kind.layout) != (types.float32, 2, "C"):
@@ -51,7 +52,7 @@ class _Code:
         for lane in (lanes - 1, 0):
             index = [row, builder.add(column, column.type(across + lane))]
             pointer = cgutils.get_item_pointer(
-                self.context, builder, kind, array, index, boundscheck=self.context.enable_boundscheck
+                self.context, builder, kind, array, index, boundscheck=is_checked and self.context.enable_boundscheck
             )
         return builder.bitcast(pointer, ir.VectorType(ir.FloatType(), lanes).as_pointer())
 
@@ -149,6 +150,20 @@ def store(_: Any, array: Any, row: Any, column: Any, vector: Any) -> Any:
         types.void(array, row, column, vector),
         lambda code: code.builder.store(code.values[3], code.address(vector.lanes), align=4),
     )
+
+
+@_operation
+def prefetch(_: Any, array: Any, row: Any, column: Any) -> Any:
+    """Have a CPU start to fetch the 16 values there, even beyond the array. By itself it follows only a few rows."""
+
+    def write(code: _Code) -> None:
+        if isinstance(code.context, CPUContext):
+            place, number = code.builder.bitcast(code.address(1, is_checked=False), cgutils.voidptr_t), ir.IntType(32)
+            kind = ir.FunctionType(ir.VoidType(), [place.type, *[number] * 3])
+            function = cgutils.get_or_insert_function(code.builder.module, kind, "llvm.prefetch.p0")
+            code.builder.call(function, [place, number(0), number(3), number(1)])  # data, to be read, into every cache
+
+    return _emit(types.void(array, row, column), write)
 
 
 @_operation

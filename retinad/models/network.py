@@ -87,13 +87,13 @@ class TiledNetwork:
 
     def __init__(self, name: str, settings: NetworkSettings) -> None:
         session = open_session(name, settings.device)
-        self._runtime, self._name, self.device, self.sha256 = session.runtime, name, session.device, session.sha256
+        self._session, self._name, self.device, self.sha256 = session, name, session.device, session.sha256
         overrides = settings.model_dump(include=set(Usage.model_fields), exclude_none=True)
-        metadata = self._runtime.get_modelmeta().custom_metadata_map
+        metadata = session.runtime.get_modelmeta().custom_metadata_map
         stated = {key: metadata[key] for key in Usage.model_fields if key in metadata}
         self.usage = parse(Usage, stated | overrides, f"the metadata of model {name}")
 
-        inputs = self._runtime.get_inputs()
+        inputs = session.runtime.get_inputs()
         if len(inputs) != 1:
             raise self._misfit(f"it has {len(inputs)} inputs")
         sizes = [size if isinstance(size, int) and size > 0 else None for size in inputs[0].shape]
@@ -121,7 +121,8 @@ class TiledNetwork:
 
     def _run(self, tile: Image) -> Any:
         batch = np.moveaxis(tile[None], 1, 3) if self._planes_last else tile[None]
-        output = np.asarray(self._runtime.run(None, {self._input: np.ascontiguousarray(batch, self._dtype)})[0])
+        runtime = self._session.runtime_for(*tile.shape[1:])
+        output = np.asarray(runtime.run(None, {self._input: np.ascontiguousarray(batch, self._dtype)})[0])
         return np.moveaxis(output, 3, 1) if self._planes_last and output.ndim == 4 else output
 
     def _probe(self) -> tuple[int, tuple[int, int], int]:

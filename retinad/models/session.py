@@ -27,7 +27,7 @@ onnxruntime.disable_telemetry_events()  # on Windows the variable is ignored
 
 log = logging.getLogger("retinad")
 
-SHIPPED = {path.stem: path for path in Path(__file__).parent.glob("*.onnx")}
+SHIPPED = {path.stem: path for path in Path(__file__).resolve().parent.glob("*.onnx")}
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _FATAL_ONLY = 4  # failures reach the user as our own errors
 
@@ -37,6 +37,17 @@ class Session:
     runtime: onnxruntime.InferenceSession
     device: str
     sha256: str
+    path: Path
+
+    def runtime_for(self, rows: int, columns: int) -> onnxruntime.InferenceSession:
+        """Told the size, ONNX Runtime fuses more steps on a CPU. A lab's file may have changed since it was hashed."""
+        is_shipped = self.path in SHIPPED.values()
+        return _sized_runtime(self.path, rows, columns) if is_shipped and self.device == "cpu" else self.runtime
+
+
+@lru_cache(maxsize=2)
+def _sized_runtime(path: Path, rows: int, columns: int) -> onnxruntime.InferenceSession:
+    return _runtime(path, [_CPU], height=rows, width=columns)
 
 
 def find_model(model: str) -> Path:
@@ -84,10 +95,12 @@ def _cuda_runtime(path: Path) -> onnxruntime.InferenceSession | None:
     return runtime
 
 
-def _runtime(path: Path, providers: list[object]) -> onnxruntime.InferenceSession:
+def _runtime(path: Path, providers: list[object], **sizes: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1  # callers run a frame on each core
     options.log_severity_level = _FATAL_ONLY
+    for name, size in sizes.items():
+        options.add_free_dimension_override_by_name(name, size)
     runtime = onnxruntime.InferenceSession(str(path), options, providers=providers)
     runtime.disable_fallback()  # a silent move to the CPU would make the recorded device untrue
     return runtime
@@ -99,7 +112,7 @@ def _open(files: tuple[Path, ...], versions: object, device: Device) -> Session:
     reason = None
     try:
         if device != "cpu" and (runtime := _cuda_runtime(files[0])):
-            return Session(runtime, "cuda", sha256)
+            return Session(runtime, "cuda", sha256, files[0])
     except Exception as error:  # ONNX Runtime's errors share no other base class
         reason = runtime_complaint(error)
     try:
@@ -110,4 +123,4 @@ def _open(files: tuple[Path, ...], versions: object, device: Device) -> Session:
         raise UsageError(NO_CUDA + (f" ({reason})" if reason else ""))
     if reason:
         log.warning("the network runs on the CPU, because the GPU cannot be used: %s", reason)
-    return Session(runtime, "cpu", sha256)
+    return Session(runtime, "cpu", sha256, files[0])

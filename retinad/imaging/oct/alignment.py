@@ -7,14 +7,16 @@ import numpy as np
 
 from retinad.arrays import Image
 from retinad.imaging.oct.b_scan import BScan
-from retinad.imaging.oct.cosines import BAND_MEANS, BANDS
+from retinad.imaging.oct.cosines import BAND_MEANS, BANDS, COEFFICIENTS
 from retinad.imaging.oct.grid import CELL, TILE
 from retinad.imaging.oct.noise import UNSEEN
 from retinad.imaging.oct.registration import register, similarity
 from retinad.imaging.oct.rules import log_powers
-from retinad.imaging.oct.survey import BRIGHTNESS, RECORD, count_halves, spread_tiles, survey
+from retinad.imaging.oct.survey import BRIGHTNESS, RECORD, count_halves, quantile, spread_tiles, survey
 from retinad.imaging.oct.warp import LARGEST_DIFFERENCE, subtract_aligned
 from retinad.kernels.backend import CPU, Backend
+from retinad.kernels.compiler import kernel
+from retinad.kernels.vectors import fma, load, local, store, zeros
 from retinad.kernels.workspace import Allocate
 
 _MOST_TILES = 128
@@ -74,11 +76,31 @@ def measure_agreement(target: BScan, aligned: Aligned, count: int, backend: Back
     """The context of each neighbour: the target's, and the mean and the median power of the difference in each band."""
     tops, lefts = tiles = spread_tiles(target.inside, _MOST_TILES)
     halves, variance = backend.fetch(aligned.surveys[: count * count_halves(tiles)], target.local.variance)
-    noise = 4 * variance[np.array(tops)[:, None] // CELL + 1, (np.array(lefts) + TILE // 2) // CELL].reshape(-1, 1)
-    both = (halves[::2] + halves[1::2]).reshape(count, len(noise), RECORD)
-    ratios = both[..., :BRIGHTNESS] @ (BAND_MEANS / target.local.spectrum[:, None]) / noise
-    powers = np.ones((count, 2 * BANDS), np.float32)
-    for neighbour, seen in enumerate(both[..., BRIGHTNESS] < LARGEST_DIFFERENCE):
-        if len(ranked := np.sort(ratios[neighbour, seen].T).T):
-            powers[neighbour] = np.concatenate([ranked.sum(axis=0) / len(ranked), ranked[len(ranked) // 2]])
-    return np.concatenate([target.local.context[None].repeat(count, axis=0), log_powers(powers)], axis=1)
+    noise = 4 * variance[np.array(tops)[:, None] // CELL + 1, (np.array(lefts) + TILE // 2) // CELL].ravel()
+    contexts = np.empty((count, 4 * BANDS), np.float32)
+    contexts[:, : 2 * BANDS] = target.local.context
+    contexts[:, 2 * BANDS :] = log_powers(_band_powers(halves, noise, BAND_MEANS / target.local.spectrum[:, None]))
+    return contexts
+
+
+@kernel
+def _band_powers(halves: Image, noise: Image, to_bands: Image) -> Image:
+    """For each neighbour, the mean and the median of each band's power over the noise, in the tiles that it shows."""
+    powers = np.ones((len(halves) // (2 * len(noise)), 2 * BANDS), np.float32)
+    ratios, of_tile = np.empty((BANDS, len(noise)), np.float32), local(1, BANDS)
+    for neighbour in range(len(powers)):
+        seen, sums = 0, zeros(BANDS)
+        for tile in range(len(noise)):
+            left, bands = 2 * (neighbour * len(noise) + tile), zeros(BANDS)
+            if halves[left, BRIGHTNESS] + halves[left + 1, BRIGHTNESS] < LARGEST_DIFFERENCE:
+                for each in range(COEFFICIENTS):
+                    bands = fma(load(to_bands, each, 0, BANDS), halves[left, each] + halves[left + 1, each], bands)
+                store(of_tile, 0, 0, bands / noise[tile])
+                for band in range(BANDS):
+                    ratios[band, seen] = of_tile[0, band]
+                seen, sums = seen + 1, sums + load(of_tile, 0, 0, BANDS)
+        if seen:
+            store(powers, neighbour, 0, sums / seen)
+            for band in range(BANDS):
+                powers[neighbour, BANDS + band] = quantile(ratios[band, :seen], 0.5)
+    return powers

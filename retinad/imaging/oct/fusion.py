@@ -24,6 +24,7 @@ from retinad.kernels.vectors import (
     load_patch,
     local,
     maximum,
+    prefetch,
     rough_log2,
     split,
     store,
@@ -77,6 +78,7 @@ def _fuse(
         for column in range(*columns):
             left = left_edge(column, PATCH, fused)
             per_noise = 1 / rules.patch_means(variance, top // CELL, left // CELL, PATCH)
+            _fetch_next_tile(target, top, left)
             rules.read_cues(cues, top // CELL, left // CELL, PATCH, inputs)
             for first in range(0, COEFFICIENTS, 8):
                 store_patch(mean, first, 0, zeros(64))
@@ -86,6 +88,7 @@ def _fuse(
             for other in range(len(offsets)):
                 tall = cosines.transform_tall(row_sums, other * len(fused) + tall_top, left, PATCH, work)
                 cosines.transform(differences, other * len(fused) + top, left, PATCH, work, coefficients)
+                _fetch_next_tile(differences, other * len(fused) + top, left)
                 seen = rules.eightfold(where_less(load(coefficients, 0, 0, 8), PATCH * LARGEST_DIFFERENCE, 1, 0))
                 rules.measure_powers(coefficients, tall, per_spectrum, inputs)
                 tall_seen = where_less(split(tall, 8)[0], PATCH * LARGEST_DIFFERENCE, per_noise, 0)
@@ -104,6 +107,7 @@ def _fuse(
                 for down in range(PATCH):
                     waves, earlier = load_patch(coefficients, PATCH * down, 0), load_patch(mean, PATCH * down, 0)
                     store_patch(mean, PATCH * down, 0, fma(waves, rules.by_coefficient(weights, down), earlier))
+            _fetch_next_tile(fused, top, left)
             for band in range(BANDS):
                 part = 1 / load(sums, band, 0, 8)
                 store(weights, band, 0, part)
@@ -113,6 +117,15 @@ def _fuse(
                     mean, PATCH * down, 0, load_patch(mean, PATCH * down, 0) * rules.by_coefficient(weights, down)
                 )
             cosines.write_inverse(mean, work, target, fused, top, left)
+
+
+@inlined
+def _fetch_next_tile(image: Image, top: int, left: int) -> None:
+    if left + 8 * PATCH >= image.shape[1]:
+        top, left = top + PATCH, -8 * PATCH
+    for row in range(PATCH):
+        for column in range(8 * PATCH, 16 * PATCH, 16):
+            prefetch(image, top + row, left + column)
 
 
 @inlined

@@ -24,6 +24,7 @@ from retinad.kernels.vectors import (
     local,
     minimum,
     picker,
+    prefetch,
     split,
     store,
     store_patch,
@@ -64,15 +65,29 @@ def _refine(
     for row in range(*rows):
         for left in range(*columns):
             noise = total(load(variance, row // CELL + 1, left // CELL, GROUP)) * np.float32(1 / GROUP)
+            for line in range(CELL):
+                for ahead in (left, left + 16):
+                    prefetch(pilot, row + PATCH + REACH + line, ahead)
+                    prefetch(out, row + PATCH + REACH + line, ahead)
             contrast = _variance_of_band(pilot, row, left)
             if contrast < FLAT * noise:  # nothing to match, and its singular values are all alike
-                store(tops, 0, 0, zeros(GROUP) + row)
-                _gather(pilot, tops, left, -strength * knee / (knee + contrast / noise), change)
+                _flatten(pilot, row, left, -strength * knee / (knee + contrast / noise), out)
             else:
                 match_patches(pilot, row, left, np.float32(DETOUR) * noise, tops)
-                _gather(pilot, tops, left, np.float32(1), group)
+                _gather(pilot, tops, left, group)
                 shrink_singular_values(group, strength, knee * noise * np.float32(PIXELS), change)
-            aggregate(change, tops, left, out)
+                aggregate(change, tops, left, out)
+
+
+@inlined
+def _flatten(pilot: Image, row: int, left: int, gain: np.float32, out: Image) -> None:
+    """Add `gain` times each patch less its mean, for a group in which none strays."""
+    for first in range(2):
+        for member in range(first, GROUP, 2):
+            column = left + SPACING * member
+            patch = load_patch(pilot, row, column)
+            patch = (patch - total(patch) * np.float32(1 / PIXELS)) * gain
+            store_patch(out, row, column, fma(patch, load_patch(WINDOW, 0, 0), load_patch(out, row, column)))
 
 
 @inlined
@@ -86,15 +101,15 @@ def _variance_of_band(pilot: Image, row: int, left: int) -> Any:
 
 
 @inlined
-def _gather(pilot: Image, tops: Image, left: int, gain: np.float32, group: Image) -> None:
-    """A patch in each row, less its mean, and times `gain`."""
+def _gather(pilot: Image, tops: Image, left: int, group: Image) -> None:
+    """A patch in each row, less its mean."""
     for member in range(GROUP):
         top, column, sums = int(tops[0, member]), left + SPACING * member, zeros(PATCH)
         for line in range(PATCH):
             sums += load(pilot, top + line, column, PATCH)
         mean = total(sums) * np.float32(1 / PIXELS)
         for line in range(PATCH):
-            store(group, member, PATCH * line, (load(pilot, top + line, column, PATCH) - mean) * gain)
+            store(group, member, PATCH * line, load(pilot, top + line, column, PATCH) - mean)
 
 
 @inlined
@@ -152,7 +167,8 @@ def shrink_singular_values(group: Image, strength: np.float32, knee: np.float32,
 @inlined
 def aggregate(change: Image, tops: Image, left: int, out: Image) -> None:
     """Add each patch's change where the patch came from, under a window."""
-    for member in range(GROUP):
+    for turn in range(GROUP):
+        member = 2 * turn % GROUP + 2 * turn // GROUP  # a patch that overlapped the last would wait for it
         top, column = int(tops[0, member]), left + SPACING * member
         patch = fma(load(change, member, 0, PIXELS), load_patch(WINDOW, 0, 0), load_patch(out, top, column))
         store_patch(out, top, column, patch)

@@ -5,8 +5,9 @@ smoothed, then find the fractions (Lucas and Kanade, 1981).
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
@@ -39,7 +40,7 @@ _EDGE = 4  # rows of the halved image that are left out, being mirrored
 _DAMPING = 0.02  # of the mean strip's evidence; keeps a strip without any where the search put it
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Landmarks:
     """What a frame is registered by."""
 
@@ -49,6 +50,7 @@ class Landmarks:
     layers: Image  # a band-passed depth profile for each strip
     power: float  # the mean square of `layers`
     shadows: Image  # one row: the band-passed mean of each A-scan, which axial motion does not change; variance 1
+    motions: "WeakKeyDictionary[Landmarks, Motion]" = field(default_factory=WeakKeyDictionary)  # those found so far
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,21 @@ def find_landmarks(image: Image, blank: NDArray[np.bool_] | None = None) -> Land
 
 
 def register(target: Landmarks, other: Landmarks, gain: float = 1) -> Motion:
-    """Let the shadows propose a lateral shift, and take it if the layers then align better than without it.
+    """`gain` brings the other frame to the target's units.
 
-    `gain` brings the other frame to the target's units.
+    Two B-scans are each other's neighbours, so their motion is found once, from the one with the clearer layers.
     """
+    if other.power * gain > target.power / gain:
+        back, columns = register(other, target, 1 / gain), np.arange(target.image.shape[1])
+        axial = np.interp(columns - back.lateral, columns, -back.axial).astype(np.float32)
+        return Motion(axial, -back.lateral, back.covariance)
+    if other not in target.motions:
+        target.motions[other] = _find_motion(target, other, gain)
+    return target.motions[other]
+
+
+def _find_motion(target: Landmarks, other: Landmarks, gain: float) -> Motion:
+    """Let the shadows propose a lateral shift, and take it if the layers then align better than without it."""
     lateral, path, trust = 0, np.empty(len(target.layers)), target.trust * other.trust
     covariance = _find_shifts(target.layers, other.layers, trust, path)
     if abs(proposed := _propose_lateral(target.shadows, other.shadows)) > _NEAR:

@@ -11,9 +11,22 @@ from retinad.imaging.oct.noise import UNSEEN
 from retinad.imaging.oct.registration import Motion
 from retinad.kernels.backend import CPU, Backend, Span
 from retinad.kernels.compiler import inlined, kernel
-from retinad.kernels.vectors import PATCH, clip, fma, load, store, total, where_less, zeros
+from retinad.kernels.vectors import (
+    PATCH,
+    clip,
+    fma,
+    load,
+    local,
+    prefetch,
+    store,
+    total,
+    where_less,
+    zeros,
+)
 
 LARGEST_DIFFERENCE = 1e4  # for a target whose pixels are no larger than 1
+_SOURCE_ROWS = PATCH + 3
+_AHEAD = 48  # columns
 
 
 def subtract_aligned(
@@ -24,17 +37,9 @@ def subtract_aligned(
     It is UNSEEN where that needs a pixel of either which is NaN, or one beyond `other`.
     """
     whole = math.floor(motion.lateral)
-    arguments = motion.axial[None], whole, np.float32(motion.lateral - whole), np.float32(gain)
-    backend.run(
-        _subtract_aligned,
-        range(0, len(out), PATCH),
-        range(0, out.shape[1], 8),
-        other,
-        *arguments,
-        target,
-        out,
-        row_sums,
-    )
+    across = whole, np.float32(motion.lateral - whole), np.float32(gain)
+    places = range(0, len(out), PATCH), range(0, out.shape[1], PATCH)
+    backend.run(_subtract_aligned, *places, other, _weights_down(motion.axial[None]), *across, target, out, row_sums)
 
 
 @inlined
@@ -49,11 +54,22 @@ def _lagrange(fraction: Any) -> tuple[Any, ...]:
     )
 
 
+@kernel
+def _weights_down(axial: Image) -> Image:
+    """Four rows of weights, and one of whole shifts. A patch's columns share that, and each has its own fraction."""
+    table = np.empty((5, axial.shape[1]), np.float32)
+    for column in range(0, axial.shape[1], PATCH):
+        shifts = load(axial, 0, column, 8)
+        below = math.floor(total(shifts) / 8)
+        weights = _lagrange(clip(shifts - below, -0.5, 1.5))
+        for row in range(4):
+            store(table, row, column, weights[row])
+        store(table, 4, column, zeros(8) + below)
+    return table
+
+
 @inlined
-def _along_row(image: Image, row: int, left: int, weights: tuple[Any, ...], rows: int) -> Any:
-    """NaN unless the row is one of the first `rows`."""
-    if np.uint64(row) >= np.uint64(rows):
-        return zeros(8) + np.nan
+def _along_row(image: Image, row: int, left: int, weights: tuple[Any, ...]) -> Any:
     near = fma(load(image, row, left, 8), weights[1], load(image, row, left + 1, 8) * weights[2])
     return fma(load(image, row, left - 1, 8), weights[0], fma(load(image, row, left + 2, 8), weights[3], near))
 
@@ -63,7 +79,7 @@ def _subtract_aligned(
     rows: Span,
     columns: Span,
     other: Image,
-    axial: Image,
+    down: Image,
     whole: int,
     fraction: np.float32,
     gain: np.float32,
@@ -71,27 +87,27 @@ def _subtract_aligned(
     out: Image,
     row_sums: Image,
 ) -> None:
-    """Eight columns share their source rows, and each has its own fraction of a row."""
     a, b, c, d = _lagrange(zeros(8) + fraction)
-    across = a * gain, b * gain, c * gain, d * gain
+    across, lines = (a * gain, b * gain, c * gain, d * gain), local(_SOURCE_ROWS, 8)
     for top in range(*rows):
         for column in range(*columns):
-            shifts, left = load(axial, 0, column, 8), column + whole
-            below = int(total(shifts) / 8 + len(other)) - len(other)  # np.floor calls a library that a GPU lacks
-            down = _lagrange(clip(shifts - below, -0.5, 1.5))
+            first, left = top + int(down[4, column]) - 1, column + whole
+            a, b = load(down, 0, column, 8), load(down, 1, column, 8)
+            c, d = load(down, 2, column, 8), load(down, 3, column, 8)
             height = len(other) if 1 <= left <= other.shape[1] - 10 else 0
-            first = _along_row(other, top + below - 1, left, across, height)
-            second = _along_row(other, top + below, left, across, height)
-            third = _along_row(other, top + below + 1, left, across, height)
-            for row in range(top, top + PATCH):
-                fourth = _along_row(other, row + below + 2, left, across, height)
-                moved = fma(first, down[0], fma(second, down[1], fma(third, down[2], fourth * down[3])))
-                difference = moved - load(target, row, column, 8)
-                store(out, row, column, where_less(difference * difference, LARGEST_DIFFERENCE**2, difference, UNSEEN))
-                first, second, third = second, third, fourth
-        for column in range(*columns):
-            for row in range(top, top + PATCH, CELL):
-                upper = load(out, row, column, 8) + load(out, row + 1, column, 8)
-                store(
-                    row_sums, row // CELL, column, upper + load(out, row + 2, column, 8) + load(out, row + 3, column, 8)
-                )
+            for line in range(_SOURCE_ROWS):
+                is_there = np.uint64(first + line) < np.uint64(height)
+                store(lines, line, 0, _along_row(other, first + line, left, across) if is_there else zeros(8) + np.nan)
+                prefetch(other, first + line, left + _AHEAD)
+            for cell in range(0, PATCH, CELL):
+                sums = zeros(8)
+                for line in range(cell, cell + CELL):
+                    upper = fma(load(lines, line, 0, 8), a, load(lines, line + 1, 0, 8) * b)
+                    moved = fma(load(lines, line + 2, 0, 8), c, fma(load(lines, line + 3, 0, 8), d, upper))
+                    difference = moved - load(target, top + line, column, 8)
+                    difference = where_less(difference * difference, LARGEST_DIFFERENCE**2, difference, UNSEEN)
+                    store(out, top + line, column, difference)
+                    prefetch(target, top + line, column + _AHEAD)
+                    prefetch(out, top + line, column + _AHEAD)
+                    sums += difference
+                store(row_sums, (top + cell) // CELL, column, sums)
