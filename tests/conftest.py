@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,22 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+WARM_UP = """
+import sys
+from retinad.processors.registry import load_processor
+for name in sys.argv[1:]:
+    load_processor(name, {}).warm_up()
+"""
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """The workers share the cores, so they get no idle BLAS threads, and kernels that are compiled only once."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    halves = ["mwnnm", "oct-cnn"], ["ao-average", "cones", "sparse-code"] * (os.name == "posix")
+    for compiling in [subprocess.Popen([sys.executable, "-c", WARM_UP, *names]) for names in halves]:
+        compiling.wait()
 
 
 @pytest.fixture(scope="session")

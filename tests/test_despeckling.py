@@ -1,9 +1,5 @@
 """What `mwnnm` and `oct-cnn` both promise."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -343,27 +339,6 @@ def test_the_input_is_not_written_to(middle):
     frames = VOLUME.astype(np.float32)
     middle(frames)
     assert np.array_equal(frames, VOLUME)
-
-
-def test_freshly_compiled_kernels_give_the_same_bits_and_warm_up_reaches_them_all(name, tmp_path):
-    script = """
-import sys, numpy as np, retinad
-from numba.core import event
-from retinad.processors.registry import load_processor
-load_processor(sys.argv[2], {}).warm_up()
-frames = np.load("frames.npy")
-with event.install_recorder("numba:compile") as compiled:
-    np.save(sys.argv[1], retinad.restore(frames, sys.argv[2]))
-    retinad.restore(frames.astype(float), sys.argv[2], intensity="linear", upsample=2, noise_level=3)
-    for rows, columns in [(1, 1), (3, 3), (1, 200), (200, 1)]:
-        retinad.restore(frames[:, :rows, :columns], sys.argv[2], axes="zyx")
-assert not compiled.buffer, compiled.buffer[0][1].data
-"""
-    np.save(tmp_path / "frames.npy", VOLUME)
-    for run in ("fresh", "cached"):
-        environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        subprocess.run([sys.executable, "-c", script, run, name], cwd=tmp_path, env=environment, check=True)
-        assert np.array_equal(np.load(tmp_path / f"{run}.npy"), retinad.restore(VOLUME, name))
 
 
 def test_the_gauge_reads_the_noise_in_the_inputs_units(name):

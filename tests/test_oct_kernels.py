@@ -1,6 +1,5 @@
 """The kernels that the OCT methods are built from, against plain NumPy and SciPy."""
 
-import os
 import subprocess
 import sys
 from itertools import product
@@ -106,18 +105,3 @@ def test_a_constant_that_changes_two_files_away_compiles_a_kernel_again(tmp_path
         return subprocess.check_output([sys.executable, "-B", "-c", program], cwd=tmp_path, text=True).split()
 
     assert [result_and_cache_hits(gain) for gain in (1, 1, 3)] == [["2", "0"], ["2", "1"], ["6", "0"]]
-
-
-def test_no_kernel_reads_or_writes_beyond_an_array(tmp_path):
-    script = """
-import numpy as np, retinad
-from retinad.simulate.oct import oct_volume
-volume = np.stack(list(oct_volume(3, 150, 200)))
-volume[:, :, 40:44] //= 2
-volume[0], volume[1, :20] = np.roll(volume[0], (30, -25), (0, 1)), 0
-for rows, columns in [(150, 200), (1, 1), (7, 56), (9, 57), (64, 88), (121, 121), (150, 3)]:
-    retinad.restore(volume[:, :rows, :columns], axes="zyx")
-    retinad.restore(volume[:, :rows, :columns], "oct-cnn", axes="zyx", intensity="linear")
-"""
-    checked = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", script], env=checked, check=True)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from io import FileIO
+from io import BufferedReader, FileIO
 from math import prod
 from typing import Any, Protocol, TypeVar
 
@@ -68,9 +68,8 @@ def frames_of(
         blocks.clear()
         if block is None:
             key = [slice(None)] * len(shape)
-            for axis, start in zip(
-                frame_axes, [*map(int, np.unravel_index(outer, sizes[:-1])), corner[1]], strict=False
-            ):
+            starts = [*map(int, np.unravel_index(outer, sizes[:-1]) if len(sizes) > 1 else ()), corner[1]]
+            for axis, start in zip(frame_axes, starts, strict=False):
                 key[axis] = slice(start, start + (step if axis == frame_axes[-1] else 1))
             block = np.asarray(array[tuple(key)]).transpose(order).reshape(-1, *geometry.shape)
         if inner % step < len(block) - 1:  # its later frames are likely to be next
@@ -84,7 +83,9 @@ def frames_of(
 class FileArray:
     """A C-ordered array in a file. It is read, not mapped: a mapped file that shrinks kills its reader."""
 
-    def __init__(self, file: FileIO, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, file: FileIO | BufferedReader, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
         self.file, self.offset, self.shape, self.dtype = file, offset, shape, dtype
         needed, size = offset + prod(shape) * dtype.itemsize, file.seek(0, os.SEEK_END)
         if size < needed:
@@ -101,7 +102,8 @@ class FileArray:
 
     def _read(self, offset: int, shape: tuple[int, ...], key: Key) -> Pixels:
         rows, row_size = range(shape[0])[key[0]], prod(shape[1:])
-        offsets = [offset + row * row_size * self.dtype.itemsize for row in rows]
+        row_bytes = row_size * self.dtype.itemsize
+        offsets = range(offset + rows.start * row_bytes, offset + rows.stop * row_bytes, row_bytes)
         if all(part == slice(None) for part in key[1:]):
             items = np.empty((len(rows), *shape[1:]), self.dtype)
             self.file.seek(offsets[0])

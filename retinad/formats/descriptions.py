@@ -70,9 +70,9 @@ def describe(path: Path, options: ReadOptions, shown_path: str | None = None) ->
     labels: LabelValues = groups_in(shown_path or path.as_posix(), options)
     if channel := labels.pop(CHANNEL_GROUP, None):
         options = options.model_copy(update={"channels": (channel,)})
-    folder = str(path.absolute().parent)
+    folder = os.path.dirname(path.absolute())  # noqa: PTH120
     beside = [f"{folder}.json", *(f"{folder}{os.sep}{name}" for name in sidecar_names(path.name))]
-    for sidecar in map(Path, filter(os.path.isfile, beside)):
+    for sidecar in map(Path, (name for name in beside if os.access(name, os.F_OK) and os.path.isfile(name))):  # noqa: PTH113
         try:
             stated, more = _read_sidecar(sidecar)
             checked = parse(ReadOptions, stated, str(sidecar))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from stat import S_ISDIR
 
 from retinad.arrays import Pixels
 from retinad.errors import InputError, cut_short, damaged
@@ -76,7 +77,8 @@ def named(frames: Frames, name: str) -> Frames:
 
 
 def _list_series(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
-    is_folder, size = path.is_dir(), path.stat().st_size
+    status = path.stat()
+    is_folder, size = S_ISDIR(status.st_mode), status.st_size
     kind = ".zarr" if is_folder else format_of(path)
     if kind in VENDORS:
         raise InputError(

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ READERS = {
 VENDORS = {".e2e": "Heidelberg", ".fda": "Topcon", ".fds": "Topcon", ".oct": "Bioptigen"}
 
 
+@lru_cache(maxsize=4096)
 def ending(name: str) -> str:
     """In lower case. A number is no ending: DICOM files are often named by their UID."""
     suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122, as a rescan calls this for every name

@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from itertools import pairwise
 from math import inf
 from statistics import median
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from retinad.formats.names import ending
 from retinad.frames import limits
@@ -29,22 +31,23 @@ _FEWEST_IN_STEP = 4  # fewer numbers may rise together by chance
 _LONGEST_HOLE = 1000  # a file beyond one that is longer, and longer than its series, starts another
 
 
-class _Column(NamedTuple):
+@dataclass(frozen=True)
+class _Column:
     """One of the numbers in names that are otherwise the same."""
 
     before: str
     digits: list[str]
     values: list[Decimal]
 
-    @property
+    @cached_property
     def distinct(self) -> int:
         return len(set(self.values))
 
-    @property
+    @cached_property
     def is_count(self) -> bool:
         return not self.is_clock and counted(sorted(set(self.values))) is not None
 
-    @property
+    @cached_property
     def is_clock(self) -> bool:
         return all(
             _TIME_OF_DAY.fullmatch(each) or (each.isdecimal() and len(each.lstrip("0")) >= _EPOCH_DIGITS)

@@ -78,6 +78,10 @@ def _widest(pieces: Sequence[Piece]) -> Geometry:
     return max((piece.geometry for piece in pieces), key=lambda geometry: len(geometry.shape))
 
 
+def _spread(pixels: Pixels, shape: tuple[int, ...]) -> Pixels:
+    return pixels if pixels.shape == shape else np.broadcast_to(pixels, shape)
+
+
 def _by_slots(pieces: Sequence[Piece], options: ReadOptions) -> Assembly | None:
     slots = [slot for piece in pieces for slot in piece.slots]
     if not slots or not (order := arranged(slots, _widest(pieces))):
@@ -98,14 +102,14 @@ def _joined(
     def start_at(first: int) -> Iterator[Pixels]:
         for piece, run in groupby((places[rising[at]] for at in range(first, len(rising))), itemgetter(0)):
             if piece.pixels is not None:
-                yield np.broadcast_to(piece.pixels, geometry.shape)
+                yield _spread(piece.pixels, geometry.shape)
                 continue
             with open_pixels(piece.path, options) as series:
                 for _, frame in run:
                     own = series[0].geometry if len(series) == 1 and frame in series[0].present else None
                     if not own or own.dtype != geometry.dtype or own.shape not in (geometry.shape, geometry.shape[-2:]):
                         raise InputError(f"{piece.path} changed while it was being read")
-                    yield np.broadcast_to(series[0].read(frame), geometry.shape)
+                    yield _spread(series[0].read(frame), geometry.shape)
 
     read = in_sequence(start_at)
     frames = Frames(geometry, length, lambda index: read(rank[index]), labels=labels).having(Indices(places))

@@ -23,6 +23,7 @@ from retinad.formats.options import ReadOptions
 from retinad.formats.pictures import oriented
 from retinad.formats.sharing import open_buffered, open_unbuffered
 from retinad.formats.tiff_checks import (
+    DESCRIPTION,
     are_pages_alike,
     check_ome_description,
     check_page_chain,
@@ -32,15 +33,16 @@ from retinad.formats.tiff_checks import (
 from retinad.formats.tiff_metadata import Pitches, interleaved_channels, ome_pitches, page_pitches, with_ome_names
 from retinad.frames import limits
 from retinad.frames.axes import FRAME_AXES, name_axes
-from retinad.frames.geometry import inversion_of
+from retinad.frames.geometry import Geometry, inversion_of
 from retinad.frames.indices import Indices
+from retinad.frames.limits import check_frame
 from retinad.frames.sequence import Frames
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # what matters is raised here, with the file's name
 
 MOST_CHANNELS = 4  # more than this on a lone channel axis are frames that their writer did not label
 DESCRIBED = ("shaped", "ome", "imagej", "lsm", "stk", "fluoview", "sis", "nih", "scanimage")  # these state their axes
-ORIENTATION = 274
+ORIENTATION, SOFTWARE, PRIVATE = 274, 305, 32768  # tags
 
 
 def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Frames]:
@@ -54,7 +56,8 @@ def open_tiff(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fr
     series = series or _uniform_series(tiff)
     if not series:
         pages = [each for page in tiff.pages for each in (page.aspage(), *(page.aspage().pages or ()))]
-        return [_page_frames(run, options) for run in grouped(_originals(pages, pages), _kind_of)]
+        runs = grouped(_originals(pages, pages), _kind_of) if len(pages) > 1 else [pages]
+        return [_page_frames(run, options) for run in runs]
     file, found = resources.enter_context(open_unbuffered(path)), []
     if series[0].kind == "ome":
         return _ome_images(path, file, tiff, series, options)
@@ -87,7 +90,8 @@ def _with_metadata_from(holder: Path, path: Path, resources: ExitStack) -> tuple
 
 def _described_series(tiff: Any) -> list[Any]:
     """None, if the description does not fit the pages: a part of a split ImageJ stack has the header of the whole."""
-    series = tiff.series if any(getattr(tiff, f"is_{kind}") for kind in DESCRIBED) else []
+    may_say = any(code in (DESCRIPTION, SOFTWARE) or code >= PRIVATE for code in tiff.pages.first.tags.keys())  # noqa: SIM118
+    series = tiff.series if may_say and any(getattr(tiff, f"is_{kind}") for kind in DESCRIBED) else []
     fits = all(
         each.kind in DESCRIBED and (is_contiguous(tiff, each) or len(each) * each.keyframe.size == each.size)
         for each in series
@@ -122,14 +126,18 @@ def _series_kind(series: Any) -> Hashable:
     return (_kind_of(series.keyframe), series.name) if is_one_frame else id(series)
 
 
+def _check_decodable(page: Any) -> None:
+    check_whole_read(page.nbytes, "a page")
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise InputError("retinad cannot decode its kind of compression; save it uncompressed")
+
+
 class _Pages:
     """Pages as an array that decodes only those asked for."""
 
     def __init__(self, pages: Sequence[Any], first: Any, shape: tuple[int, ...]) -> None:
         self._pages, self.shape, self.dtype = pages, shape, first.dtype
-        check_whole_read(first.nbytes, "a page")
-        if first.compression not in tifffile.TIFF.DECOMPRESSORS:
-            raise InputError("retinad cannot decode its kind of compression; save it uncompressed")
+        _check_decodable(first)
         self._outer = next(axis for axis in range(len(shape)) if prod(shape[axis:]) == first.size)
         self._numbers = np.arange(len(pages)).reshape(shape[: self._outer])
 
@@ -166,8 +174,13 @@ def _page_frames(pages: list[Any], options: ReadOptions) -> Frames:
     own = (
         "zyx" if first.axes == "SYX" and not outer and first.shape[0] > MOST_CHANNELS else first.axes.replace("S", "c")
     )
-    array = _Pages(pages, first, (*outer.values(), *first.shape))
     spacing_um, interval_s = page_pitches(first)
+    if not outer and own == "YX" and not options.axes:  # as each of a folder's thousands of files is
+        _check_decodable(first)
+        check_frame(first.shape, first.dtype)
+        geometry = Geometry(first.shape, first.dtype, None, spacing_um, interval_s)
+        return _as_shown(Frames(geometry, 1, lambda _: first.asarray(), stacked=False), first)
+    array = _Pages(pages, first, (*outer.values(), *first.shape))
     axes = name_axes(array.shape, options.axes or "".join(outer) + own)
     return _as_shown(frames_of(array, axes, spacing_um=spacing_um, interval_s=interval_s), first)
 

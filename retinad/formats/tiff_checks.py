@@ -9,7 +9,7 @@ import tifffile
 
 from retinad.errors import cut_short
 
-RESOLUTIONS = (282, 283)
+DESCRIPTION, RESOLUTIONS = 270, (282, 283)  # tags
 DECISIVE = {*range(254, 260), 262, 266, 274, 277, 278, *RESOLUTIONS, 284, 296, 317, 320, 322, 323, 330, 338, 339, 347}
 
 
@@ -38,9 +38,11 @@ def check_ome_description(tiff: Any, series: list[Any]) -> None:
         if not series and len(ElementTree.fromstring(tiff.ome_metadata).findall("{*}Image")) > 1:
             raise cut_short("its pages do not fit its OME description")
         return
+    if "<OME" not in first.description and ".ome." not in tiff.filename.lower():
+        return
     tiff.filehandle.seek(first.offset)
     (tags,) = struct.unpack(tiff.tiff.tagnoformat, tiff.filehandle.read(tiff.tiff.tagnosize))
-    is_lost = tags > len(first.tags) or ("ImageDescription" in first.tags and not first.description)
+    is_lost = tags > len(first.tags) or (DESCRIPTION in first.tags and not first.description)
     if ("<OME" in first.description and "</OME>" not in first.description) or (
         is_lost and ".ome." in tiff.filename.lower()
     ):
@@ -58,9 +60,12 @@ def check_pixels_are_there(tiff: Any, series: list[Any]) -> None:
     )
     if found < prod(promised) or max(ends) > tiff.filehandle.size:
         raise cut_short("it holds fewer pixels than its header says")
-    ends += [tag.valueoffset + tag.valuebytecount for page in (first, last) for tag in page.tags]
+    if max(ends) == tiff.filehandle.size:
+        return
+    ends += [tag.valueoffset + tag.valuebytecount for page in {first, last} for tag in page.tags]
     spare = tiff.filehandle.size - max(ends)
-    spare -= sum(tag.valuebytecount for tag in last.tags) * (len(tiff.pages) > 1)  # tifffile pads a page's tags so
+    if len(tiff.pages) > 1:
+        spare -= sum(tag.valuebytecount for tag in last.tags)  # tifffile pads a page's tags so
     if not series and len(tiff.pages) < (tiff.imagej_metadata or {}).get("images", 1) and spare > 16:
         raise cut_short("it holds fewer pixels than its header says")  # a part of a split stack ends with its pages
     if not (first.subifds or last.subifds) and spare >= max(first.nbytes, 1024):

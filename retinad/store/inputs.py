@@ -1,5 +1,6 @@
 """Open what a command or the watcher is given: one of the store's own images, somebody's file, or a folder of them."""
 
+import os
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -97,10 +98,10 @@ def _listed(paths: Sequence[Path], on_error: OnError) -> list[Path]:
 
     def within(folder: Path) -> list[Path]:
         with blaming(folder):
-            entries = sorted(folder.iterdir(), key=lambda entry: natural_order(entry.name))
-        images = [entry for entry in entries if is_image(entry) or is_scan(entry)]
+            entries = sorted(os.scandir(folder), key=lambda entry: natural_order(entry.name))
+        images = [folder / entry.name for entry in entries if is_image(entry) or is_scan(folder / entry.name)]
         below = (entry for entry in entries if entry.is_dir() and not entry.is_symlink() and not is_hidden(entry.name))
-        return images or [image for entry in below for image in within(entry)]
+        return images or [image for entry in below for image in within(folder / entry.name)]
 
     files = []
     for path in paths:
