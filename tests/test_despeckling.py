@@ -113,7 +113,7 @@ def test_no_grid_shows(middle, axis, period):
 def test_noise_leaves_no_patch_of_comb(name):
     comb = np.outer([0.25, 0.5, 0.25], np.hanning(11)[1:-1] * (-1) ** np.arange(9) / 5)
     for frame in retinad.restore(VOLUME, name):
-        assert np.abs(ndimage.correlate(frame, comb))[:, 150:300].max() < 2.5  # between the vessels' shadows
+        assert np.abs(ndimage.correlate(frame, comb))[:, 150:300].max() < 1.5  # between the vessels' shadows
 
 
 def test_moving_neighbours_help_as_much_as_still_ones(middle):
@@ -310,6 +310,14 @@ def test_any_array_gives_finite_pixels(name, frames, intensity):
     restored = retinad.restore(frames, name, axes="zyx", intensity=intensity, threads=1)
     assert restored.shape == frames.shape
     assert np.isfinite(restored).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_too_large_for_the_output_count_as_missing(name):
+    frame = np.random.default_rng(0).uniform(0.5, 1.7, (30, 60)) * 1e308
+    frame[:3] *= -1
+    frame[3, 3] = np.finfo(float).min
+    assert np.isfinite(retinad.restore(frame, name, threads=1)).all()
 
 
 @given(st.integers(1, 3), st.integers(1, 50), st.integers(1, 90))

@@ -27,7 +27,7 @@ def test_padding_mirrors_and_scales_exactly(rows, columns, dtype):
     values = np.abs(50 * white((rows, columns))).astype(dtype)
     pixels, inside = pad(values, 1 / 256)
     margins = [(part.start, length - part.stop) for part, length in zip(inside, pixels.shape, strict=True)]
-    np.testing.assert_array_equal(pixels * 256, np.pad(values, margins, "symmetric").astype("f4"))
+    np.testing.assert_array_equal(pixels * 256, np.pad(values, margins, "reflect").astype("f4"))
     assert np.min(margins) >= MARGIN
     assert tiles(pixels, 4)[1][-1] + TILE >= inside[1].stop
 

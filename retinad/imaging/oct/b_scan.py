@@ -16,7 +16,7 @@ from retinad.imaging.oct.faults import (
     take_out_hot_pixels,
     without_floor,
 )
-from retinad.imaging.oct.grid import cell_means, pad
+from retinad.imaging.oct.grid import cell_means, pad, soften_margins
 from retinad.imaging.oct.intensity import Intensity, Logarithm, cell_intensities, choose_logarithm, match_intensities
 from retinad.imaging.oct.noise import UNSEEN, Noise, estimate_noise
 from retinad.imaging.oct.registration import Landmarks, find_landmarks
@@ -97,6 +97,7 @@ def prepare_b_scan(
     factor = ((level or estimated) / estimated) ** 2
     intensities = cell_intensities(_marked(pixels, blanks, np.nan), unit, extremes[1] / unit) if logarithm else None
 
+    soften_margins(pixels, inside)
     work = CPU.workspace(Shrunk.of_size, *pixels.shape)
     first_estimate = shrink(pixels, localise(noise.times(min(factor, 1)), steps), fitted.first, step, work)
     if not as_recorded:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from retinad.arrays import Image
 from retinad.imaging.oct.grid import CELL, MARGIN, add_cells, cell_means
+from retinad.imaging.planes import LARGEST
 from retinad.kernels.compiler import kernel
 from retinad.kernels.vectors import fma, load, local, maximum, picker, store, total
 
@@ -51,7 +52,7 @@ def without_floor(values: NDArray[Any]) -> NDArray[Any]:
     lowest, sample = np.fmin.reduce(values, axis=None), np.unique(sample_pairs(values)[0])
     if lowest == -np.inf:
         lowest = np.min(values, where=values > lowest, initial=np.inf)
-    rest = sample[(sample > lowest) & np.isfinite(sample)]
+    rest = sample[(sample > lowest) & (np.abs(sample) < LARGEST)]
     if lowest == 0 or len(rest) < _LEAST_LEVELS or rest[0] - lowest < _FLOOR_GAP * (rest[-len(rest) // 200] - rest[0]):
         return values
     return np.where(values == lowest, np.nan, values)

@@ -6,6 +6,7 @@ of a vector. Patches start a step apart: CELL, so that four cover each pixel, or
 
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,6 +39,12 @@ def pad(values: NDArray[Any], scale: float = 1) -> Padded:
     pixels[inside] = values
     _mirror(pixels, rows, columns, np.float32(scale))
     return Padded(pixels, inside)
+
+
+def soften_margins(pixels: Image, inside: tuple[slice, slice]) -> None:
+    """Take the finest ripple out of the rows above and below the frame: seen twice, noise would pass for a comb."""
+    for margin in (pixels[:MARGIN], pixels[inside[0].stop :]):
+        cv2.GaussianBlur(margin, (3, 1), 0, margin)
 
 
 def tiles(image: Image, step: int) -> tuple[range, range]:
@@ -94,9 +101,11 @@ def _mirror(pixels: Image, rows: int, columns: int, scale: np.float32) -> None:
 
 @kernel
 def _mirrored(place: int, length: int) -> int:
-    if not -length <= place < 2 * length:
-        place %= 2 * length
-    return -1 - place if place < 0 else min(place, 2 * length - 1 - place)
+    """The outermost pixel is not repeated, or its noise would count twice and pass for structure."""
+    period = max(2 * length - 2, 1)
+    if not -length < place < period:
+        place %= period
+    return min(abs(place), period - abs(place))
 
 
 @kernel

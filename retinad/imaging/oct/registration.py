@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from retinad.arrays import Image
 from retinad.imaging.filters import gaussian
 from retinad.kernels.compiler import inlined, kernel
-from retinad.kernels.vectors import Integer, add_pairs, fma, join, load, split, store, total, where_less, zeros
+from retinad.kernels.vectors import add_pairs, fma, join, load, split, store, total, where_less, zeros
 from retinad.memory import recycled
 
 Floats = NDArray[np.float64]
@@ -69,7 +69,8 @@ def find_landmarks(image: Image, blank: NDArray[np.bool_] | None = None) -> Land
     trust = np.ones(image.shape[1] // STRIP)
     if blank is not None:
         trust = (1 - blank[::4].reshape(-1, len(trust), STRIP).mean(axis=(0, 2))) ** 2 + 1e-4
-    return Landmarks(image, trust, halved, *_find_landmarks(image))
+    layers = _layers(image, 0)
+    return Landmarks(image, trust, halved, layers, _mean_square(layers), _shadows(image))
 
 
 def register(target: Landmarks, other: Landmarks, gain: float = 1) -> Motion:
@@ -119,8 +120,8 @@ def _halve(image: Image, halved: Image) -> None:
 
 
 @kernel
-def _find_landmarks(image: Image) -> tuple[Image, float, Image]:
-    layers, sums = _layers(image, np.int64(0)), np.zeros((1, image.shape[1]), np.float32)
+def _shadows(image: Image) -> Image:
+    sums = np.zeros((1, image.shape[1]), np.float32)
     for row in range(len(image)):
         for column in range(0, image.shape[1], STRIP):
             store(sums, 0, column, load(sums, 0, column, STRIP) + load(image, row, column, STRIP))
@@ -128,7 +129,7 @@ def _find_landmarks(image: Image) -> tuple[Image, float, Image]:
     deviation = np.float32(math.sqrt(_mean_square(shadows) + 1e-30))
     for column in range(0, image.shape[1], STRIP):
         store(shadows, 0, column, load(shadows, 0, column, STRIP) / deviation)
-    return layers, _mean_square(layers), shadows
+    return shadows
 
 
 @kernel
@@ -159,7 +160,7 @@ def _band_pass(profiles: Image) -> Image:
 
 
 @kernel
-def _layers(image: Image, lateral: Integer) -> Image:
+def _layers(image: Image, lateral: int) -> Image:
     profiles = np.empty((image.shape[1] // STRIP, image.shape[0]), np.float32)
     for row in range(len(image)):
         for strip in range(len(profiles)):
