@@ -1,5 +1,6 @@
 # Each target sets up what it needs in .venv. PYTHON must be 3.11 or newer.
 PYTHON ?= python3
+NEWEST ?= 3.14
 BIN := .venv/bin
 
 # Tests start hundreds of processes, which would each compile the source anew.
@@ -23,9 +24,10 @@ test-lowest:
 	.venv/lowest/bin/python -m pip install --quiet --requirement .venv/lowest/bounds.txt -e '.[dev]'
 	$(MAKE) test BIN=.venv/lowest/bin --assume-old=.venv/installed-dev
 
-# With conda-forge's newest Python.
+# With the newest Python that all dependencies have wheels for. It comes from conda-forge.
 test-newest:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/newest --channel conda-forge python pip
+	rm -rf .venv/newest
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv/newest --channel conda-forge python=$(NEWEST) pip
 	.venv/newest/bin/python -m pip install --quiet -e '.[dev]'
 	$(MAKE) test BIN=.venv/newest/bin --assume-old=.venv/installed-dev
 

@@ -1,6 +1,7 @@
 """Score an OCT restorer against a sharp truth: clean B-scans of diseased eyes, with speckle added.
 
     python benchmarks/score_anatomy.py [PROCESSOR] [--data DIR] [--seeds N] [--upsample ROWS COLUMNS] [--neighbours N]
+                                       [--noise-factor F]
 
 DIR, or the RETINAD_DATA variable, is the folder that holds oct-disease and oct-topcon-volume. The figures are means
 over the seeds.
@@ -124,6 +125,17 @@ def over_seeds(restore: Restorer, data: Path, seeds: int = 3) -> dict[str, float
     return {name: round(float(np.mean([row[name] for row in rows])), 3) for name in rows[0]}
 
 
+def with_noise_level_times(factor: float, name: str) -> Restorer:
+    from retinad.processors.registry import load_processor
+
+    def restore(window: np.ndarray) -> np.ndarray:
+        estimate = processor.gauges(processor.prepare(window[len(window) // 2]))["noise_level"]
+        return product(name, noise_level=factor * estimate)(window)
+
+    processor = load_processor(name, {})
+    return restore
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("processor", nargs="?", default="mwnnm")
@@ -131,8 +143,11 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--upsample", type=int, nargs=2, default=(1, 1))
     parser.add_argument("--neighbours", type=int, default=2)
+    parser.add_argument("--noise-factor", type=float, help="set noise_level to the estimate times this")
     args = parser.parse_args()
     if not args.data or not (args.data / EYES).is_dir():
         parser.error(f"give --data, or set RETINAD_DATA to, the folder that holds {EYES}")
     restorer = product(args.processor, *args.upsample, neighbours=args.neighbours)
+    if args.noise_factor:
+        restorer = with_noise_level_times(args.noise_factor, args.processor)
     print(json.dumps(over_seeds(restorer, args.data, args.seeds) | {"shadows": shadows(restorer, args.data)}))

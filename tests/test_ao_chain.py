@@ -15,6 +15,7 @@ from support import Daemon, assert_same_tables, cli, steps
 
 import retinad
 from retinad.errors import InputError, UsageError
+from retinad.quality import find_cones
 from retinad.simulate.aoslo import Eye, Scanner, cone_retina, film
 
 CHAIN, NAMES = ["ao-average", "ao-cnn", "cones"], ["split", "confocal"]
@@ -146,3 +147,11 @@ def test_one_command_measures_a_days_videos_and_scans(daemon, offline, tmp_path)
     )
     assert all(Image.open(tmp_path / f"study/S02.{kind}.split.png").width > 160 for kind in ("density", "voronoi"))
     assert "exists already" in cli("cones", "videos", "-o", "study", cwd=tmp_path, status=2).stderr
+
+
+def test_a_split_detector_video_without_a_name_is_counted_as_one(tmp_path):
+    np.save(tmp_path / "video.npy", VIDEO[:, NAMES.index("split")])
+    cli("cones", "video.npy", "-o", "study", "--set", "pixel_um=0.5", cwd=tmp_path)
+    (mosaic,) = pd.read_csv(tmp_path / "study/mosaics.csv").to_dict("records")
+    average = tifffile.imread(tmp_path / "study/video.average.ome.tif")
+    assert (mosaic["detection"], mosaic["count"]) == ("split", find_cones(average, detection="split").count)

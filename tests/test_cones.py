@@ -340,3 +340,16 @@ def test_raw_frames_of_one_place_agree_without_being_equal(data):
     spacings = [find_cones(frame).spacing() for frame in tifffile.imread(data / "ao-raw-frames.tif")[:4]]
     assert len(set(spacings)) == 4
     assert np.ptp(spacings) < 0.05 * np.mean(spacings)
+
+
+@both_kinds
+@pytest.mark.parametrize("spacing", [5, 8, 14])
+def test_a_channel_without_a_name_is_known_by_its_picture(detection, spacing):
+    image = photograph(sites(spacing), spacing, detection=detection).T
+    mosaic = retinad.process(image, "cones").tables["mosaic"]
+    assert (mosaic["detection"][0], mosaic["count"][0]) == (detection, find_cones(image, detection=detection).count)
+
+
+def test_smeared_cones_and_streaky_noise_are_no_split_detector(healthy):
+    assert find_cones(ndimage.gaussian_filter(healthy, (0, 2)), detection="auto").detection == "confocal"
+    assert not find_cones(ndimage.gaussian_filter(noise(), (1, 2)), detection="auto").count

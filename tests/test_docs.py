@@ -87,7 +87,7 @@ def test_config(tmp_path, block):
         assert any("model" in step.settings for step in route.steps) or len(load_chain(route.steps)) == len(route.steps)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("docs/lessons/*.md"))], ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

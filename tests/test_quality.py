@@ -1,4 +1,6 @@
+import io
 import json
+from contextlib import redirect_stdout
 
 import numpy as np
 import pytest
@@ -9,7 +11,6 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 from skimage import metrics
-from typer.testing import CliRunner
 
 from retinad import quality
 from retinad.cli.quality import quality as quality_command
@@ -141,7 +142,9 @@ def test_a_name_in_a_plot_is_not_read_as_mathematics(tmp_path, mosaic):
 def run_quality(*arguments):
     app = typer.Typer()
     app.command()(quality_command)
-    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False).stdout
+    with redirect_stdout(io.StringIO()) as printed:
+        app(list(map(str, arguments)), standalone_mode=False)
+    return printed.getvalue()
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def quality(
     background: Annotated[str | None, typer.Option(metavar=_BOX, help="Adds the regions' CNR against it.")] = None,
     cones: Annotated[bool, typer.Option("--cones", help="Adds the cones' count, spacing and density.")] = False,
     detection: Annotated[
-        str | None, typer.Option(metavar="confocal|split", help="[default: by the channel's name]")
+        str | None, typer.Option(metavar="confocal|split", help="[default: by the channel's name, or the picture]")
     ] = None,
     cutoff: Annotated[float | None, typer.Option(help="4.5 over the cone spacing in pixels. [default: found]")] = None,
     true_count: Annotated[int | None, typer.Option(min=1, help="Adds the cone count's error rate.")] = None,
@@ -51,7 +51,7 @@ def quality(
     import numpy as np
 
     from retinad import quality as measures
-    from retinad.frames.labels import detection_of
+    from retinad.frames.labels import detection_for
     from retinad.quality.regions import region_mask
     from retinad.store.layout import is_scan
     from retinad.store.scan import open_scan
@@ -86,7 +86,7 @@ def quality(
         figures["cnr"] = fmean(measures.cnr(filled, box, _parse_box(background)) for box in boxes)
     if cones or overlay or true_count:
         within = np.any([region_mask(image.shape, box) for box in boxes], axis=0) if boxes else None
-        detection = detection or ("split" if detection_of(channel_name) == "split" else "confocal")
+        detection = detection or detection_for(channel_name)
         found = measures.find_cones(image, cutoff, detection=detection, region=within)
         if found.reason:
             print(f"No cones: {found.reason}", file=sys.stderr)

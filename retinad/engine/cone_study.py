@@ -97,6 +97,7 @@ def measure_video(
     )
     planes, pixel_um = result.image.reshape(-1, *result.image.shape[-2:]), counter.pixel_um(geometry)
     geometry = geometry.with_pitches(None if pixel_um is None else np.broadcast_to(pixel_um, 2).tolist(), None)
+    averages = np.reshape(np.asarray(result.steps["ao-average"].image), planes.shape)
     with ExitStack() as drafts:
 
         def draft(ending: str) -> Path:
@@ -109,8 +110,11 @@ def measure_video(
         parts = []
         for number in chosen_channels(loaded, geometry):
             channel = names[number] if names else str(number)
-            cones, suffix = counter.find(planes[number], channel), f".{safe_name(channel)}" * (len(planes) > 1)
-            save_voronoi(draft(f"voronoi{suffix}.png"), planes[number], cones, pixel_um)
+            image, suffix = planes[number], f".{safe_name(channel)}" * (len(planes) > 1)
+            cones = counter.find(image, channel)
+            if cones.detection == "split" and not np.array_equal(image, averages[number], equal_nan=True):
+                cones = counter.find(image := averages[number], channel)  # ao-cnn did not know it by its name
+            save_voronoi(draft(f"voronoi{suffix}.png"), image, cones, pixel_um)
             save_density_map(draft(f"density{suffix}.png"), cones, pixel_um, name)
             parts.append(
                 {key: with_first_column(table, "channel", channel) for key, table in cones.tables(pixel_um).items()}

@@ -53,9 +53,14 @@ def matches(labels: Mapping[str, Any], wanted: Sequence[tuple[str, str]]) -> boo
     )
 
 
-def detection_of(channel: str) -> Literal["confocal", "split", "other"]:
-    """The kind of AO detector that a channel's name tells. A name that tells none is taken for confocal."""
+def detection_of(channel: str) -> Literal["confocal", "split", "other", "auto"]:
+    """The kind of AO detector that a channel's name tells. It is "auto" for a name that tells none."""
     if re.search(r"split|offset|quad|^sd$", channel, re.IGNORECASE):
         return "split"
     is_other = re.search(r"dark|fluor|non.?confocal|phase|^(df|avg|direct|reflect|icg|af)$", channel, re.IGNORECASE)
-    return "other" if is_other else "confocal"
+    return "other" if is_other else "confocal" if "confocal" in channel.lower() else "auto"
+
+
+def detection_for(channel: str) -> str:
+    """How to look for cones in a channel."""
+    return kind if (kind := detection_of(channel)) != "other" else "auto"

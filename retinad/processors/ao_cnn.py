@@ -91,7 +91,7 @@ class AoCnn(Processor[list[Plane]]):
 
     def takes_channel(self, name: str) -> bool:
         """The shipped networks know only confocal cones, and would draw such spots on other kinds."""
-        return not self._is_shipped or detection_of(name) == "confocal"
+        return not self._is_shipped or detection_of(name) in ("confocal", "auto")
 
     def gauges(self, prepared: list[Plane]) -> dict[str, float]:
         return {"sharpness": sharpness(prepared[0].finite)}

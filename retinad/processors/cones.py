@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
 
 from retinad.arrays import Pixels
 from retinad.frames.geometry import Geometry
-from retinad.frames.labels import detection_of
+from retinad.frames.labels import detection_for, detection_of
 from retinad.processors.array_settings import ArrayOrPath, load_array, sha256_of
 from retinad.processors.base import Output, Processor
 from retinad.quality import Cones, find_cones, pixel_size_um
@@ -16,7 +16,7 @@ from retinad.settings import Settings
 
 
 class ConesSettings(Settings):
-    detection: Literal["auto", "confocal", "split"] = Field("auto", description="auto goes by the channel's name")
+    detection: Literal["auto", "confocal", "split"] = Field("auto", description="auto goes by the name, or the picture")
     pixel_um: PositiveFloat | None = Field(None, description="by default the scan's own spacing")
     pixels_per_degree: PositiveFloat | None = None
     axial_length_mm: float | None = Field(None, ge=1, le=60)
@@ -57,11 +57,10 @@ class ConeCounter(Processor[Any]):
 
     def find(self, image: Pixels, channel: str) -> Cones:
         settings, box = self.settings, self.settings.region
-        is_split = settings.detection == "split" or (settings.detection == "auto" and detection_of(channel) == "split")
         return find_cones(
             image,
             settings.cutoff,
-            detection="split" if is_split else "confocal",
+            detection=detection_for(channel) if settings.detection == "auto" else settings.detection,
             region=np.s_[box[0] : box[1], box[2] : box[3]] if box else None,
             mask=self._mask,
             exclude_vessels=settings.exclude_vessels,

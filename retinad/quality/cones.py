@@ -58,6 +58,7 @@ class Cones:
     zones: NDArray[np.uint8]  # the `Zone` of each pixel
     spectral_spacing: float = np.nan  # pixels between cones, from Yellott's ring
     reason: str = ""  # why there are none
+    detection: str = ""  # the kind of image that they were found in
 
     @property
     def count(self) -> int:
@@ -131,6 +132,7 @@ class Cones:
             f"lesion_area_{field}": extent[Zone.LESION],
             f"vessel_area_{field}": extent[Zone.VESSEL],
             f"unresolved_area_{field}": extent[Zone.UNRESOLVED],
+            "detection": self.detection,
             "reason": self.reason,
         }
         return {"cones": cones, "mosaic": {name: np.array([value]) for name, value in mosaic.items()}}

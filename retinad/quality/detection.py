@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from retinad.arrays import Image
 from retinad.errors import UsageError
 from retinad.quality._checks import Plane, as_plane
-from retinad.quality._maps import TINY, Mask, cells_of, joined_to, local_mean, rim
+from retinad.quality._maps import TINY, Mask, blur, cells_of, joined_to, local_mean, rim
 from retinad.quality.cones import Cones
 from retinad.quality.regions import Region, region_mask
 from retinad.quality.ring import ring_spacing
@@ -17,6 +17,7 @@ from retinad.quality.zones import Zone, find_zones
 
 _SMALLEST_SIDE = 16
 _CONTEXT = 256  # pixels around a region that help to recognise what is in it
+_SPOTS_SKEW = 0.6  # bright spots skew an image's detail by more
 _BORDER_RUN = 17  # zeros in a line, which a black border has and a dark retina has not
 
 
@@ -30,7 +31,7 @@ def find_cones(
     mask: ArrayLike | None = None,
     exclude_vessels: bool = True,
 ) -> Cones:
-    """Find the cones, 3 to 30 pixels apart, of a `detection="confocal"` or a `"split"` image.
+    """Find the cones, 3 to 30 pixels apart, of a `detection="confocal"` or a `"split"` image. `"auto"` tells which.
 
     Cones are counted in `region`, which is two slices or a boolean array. Pixels are ignored where they are NaN, in a
     black border, or false in `mask`. If there is no mosaic, the result has no cones and its `reason` says why.
@@ -39,8 +40,8 @@ def find_cones(
     `cutoff` sets the spacing to 4.5 / `cutoff` pixels, and counts without asking whether there is a mosaic.
     A cone must stand `least_rise` of the filtered image's range above its surroundings.
     """
-    if detection not in ("confocal", "split"):
-        raise UsageError(f"detection must be 'confocal' or 'split', not {detection!r}")
+    if detection not in ("confocal", "split", "auto"):
+        raise UsageError(f"detection must be 'confocal', 'split' or 'auto', not {detection!r}")
     if isinstance(cutoff, str) or not ((cutoff is None or 0.05 <= cutoff <= 1.5) and 0 <= least_rise < 1):
         raise UsageError(f"cutoff must be from 0.05 to 1.5 and least_rise in [0, 1), not {cutoff!r} and {least_rise}")
     plane = as_plane(image, finite=False)
@@ -52,7 +53,7 @@ def find_cones(
         wanted &= region_mask(plane.shape, region)
     left, top, width, height = cv2.boundingRect(wanted.view(np.uint8))
     box = np.s_[max(top - _CONTEXT, 0) : top + height + _CONTEXT, max(left - _CONTEXT, 0) : left + width + _CONTEXT]
-    plane, valid, split = plane[box], valid[box], detection == "split"
+    plane, valid = plane[box], valid[box]
 
     zones, nothing = wanted * np.uint8(Zone.UNRESOLVED), np.empty((0, 2))
     if not wanted.any() or valid.sum() < _SMALLEST_SIDE**2 or min(plane.shape) < _SMALLEST_SIDE:
@@ -61,11 +62,15 @@ def find_cones(
         return Cones(nothing, zones, reason="the image is flat")
 
     light = _normalised(plane, valid)
-    # The root evens out photon noise, and lets a dim cone show beside a bright one.
-    evened = light if split else np.sqrt(light.clip(0) + 0.1 * light.clip(0).mean() + TINY)
-    unresolved = f"no {detection} mosaic can be resolved: there is only noise, blur or retina without cones"
-    surveyed = survey(evened, valid, split, cutoff and 4.5 / cutoff)
-    if not surveyed:
+    kinds = [detection] if detection != "auto" else ["confocal"] if cutoff else _likely_detections(light, valid)
+    unresolved = f"no {' or '.join(kinds)} mosaic can be resolved: there is only noise, blur or retina without cones"
+    for kind in kinds:
+        split = kind == "split"
+        # The root evens out photon noise, and lets a dim cone show beside a bright one.
+        evened = light if split else np.sqrt(light.clip(0) + 0.1 * light.clip(0).mean() + TINY)
+        if surveyed := survey(evened, valid, split, cutoff and 4.5 / cutoff):
+            break
+    else:
         return Cones(nothing, zones, reason=unresolved)
     filtered = filter_for_cones(evened, valid, surveyed)
     found = find_zones(None if split else light, filtered.response, valid, surveyed, exclude_vessels)
@@ -77,7 +82,15 @@ def find_cones(
     zones[box] = found * wanted[box]
     if not len(points):
         return Cones(points, zones, reason="the area has no cones" if Cones(points, zones).area.any() else unresolved)
-    return Cones(points, zones, ring_spacing(evened, zones[box] == Zone.MOSAIC, surveyed.spacing))
+    return Cones(points, zones, ring_spacing(evened, zones[box] == Zone.MOSAIC, surveyed.spacing), detection=kind)
+
+
+def _likely_detections(light: Image, valid: Mask) -> list[str]:
+    """A confocal image is bright spots, even if they are smeared. A split detector's is slopes along one axis."""
+    detail = blur(light, 1.5) - blur(light, 5)
+    skew = np.mean((detail / np.sqrt(blur(detail * detail, 12) + TINY))[valid] ** 3)
+    down, across = (np.square(slope[valid]).mean() + TINY for slope in np.gradient(detail))
+    return ["split", "confocal"] if skew < min(_SPOTS_SKEW, abs(np.log(down / across))) else ["confocal"]
 
 
 def _black_border(plane: Plane) -> Mask:
