@@ -1,8 +1,9 @@
-"""The reader beside each format's own library, and the watched folder.
+"""The reader and the exports beside each format's own library, and the watched folder.
 
 python benchmarks/files.py [TRIAL...]
 """
 
+import subprocess
 import sys
 import time
 from functools import partial
@@ -17,7 +18,7 @@ import scipy.io
 import tifffile
 import zarr
 from eyepy.io.he.vol_reader import HeVolReader
-from harness import RECORD_ONLY, b_scans, daemon_with, run_chosen, scratch, seconds, send
+from harness import COMMAND, RECORD_ONLY, b_scans, daemon_with, run_chosen, scratch, seconds, send, table
 from load import BURST, cycled
 from PIL import Image, ImageSequence
 
@@ -25,7 +26,9 @@ from retinad.daemon.local import LocalDaemon
 from retinad.daemon.sources.finished import stamp_of
 from retinad.daemon.sources.taken import Ledger
 from retinad.formats.options import ReadOptions
+from retinad.store.export import GZIP
 from retinad.store.inputs import open_input
+from retinad.store.layout import scan_folders
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import formats
@@ -108,6 +111,42 @@ def reading():
     return "\n".join(lines)
 
 
+def zarr_copy(path, stack, **layout):
+    zarr.create_array(path, data=stack[:], chunks=(1, *stack.shape[1:]), **layout)
+
+
+def pngs(folder, stack):
+    folder.mkdir()
+    for number, frame in enumerate(stack[:]):
+        Image.fromarray(frame).save(folder / f"{number}.png", compress_level=1)
+
+
+PLAIN_EXPORTS = {
+    "ome-tiff": lambda path, stack: tifffile.imwrite(path, stack[:], ome=True),
+    "zarr2": partial(zarr_copy, zarr_format=2, compressors=GZIP),
+    "dicom": lambda path, stack: formats.dicom(path, stack[:]),
+    "png": pngs,
+    "en-face": lambda path, stack: Image.fromarray(stack[:].mean(axis=1).astype(np.uint8)).save(path, "PNG"),
+    "sharded": lambda path, stack: zarr_copy(path, stack, shards=(128, *stack.shape[1:])),
+}
+
+
+def exporting():
+    """The command, with its start and its syncs, beside a script that reads the whole array with zarr and writes it."""
+    rows = [("Format", "128x640x700: command, script", "1280x640x700: command, script")]
+    rows += [[f"`{kind}`"] for kind in PLAIN_EXPORTS]
+    for count in (128, 1280):
+        with daemon_with(RECORD_ONLY) as daemon:
+            send(daemon, b_scans(count, (640, 700)), labels={"eye": "OD"})
+            (scan,) = scan_folders(daemon.output)
+            for row, (kind, plain) in zip(rows[1:], PLAIN_EXPORTS.items(), strict=True):
+                command = [*COMMAND, "export", daemon.output, "-o", daemon.folder / kind, "--format", kind]
+                ours = seconds(partial(subprocess.run, command, check=True, capture_output=True))
+                theirs = seconds(partial(plain, daemon.folder / f"plain {kind}", zarr.open(scan / "raw.ome.zarr/0")))
+                row.append(f"{ours:.1f} s, {theirs:.1f} s")
+    return table(*rows)
+
+
 def pick_up(daemon, number):
     """Seconds from a 64-frame file's last byte until all of it is stored."""
     before = daemon.metric("frames_received_total", source="incoming")
@@ -148,4 +187,4 @@ def many_known_files():
 
 
 if __name__ == "__main__":
-    run_chosen([reading, picking_up, many_known_files], __doc__)
+    run_chosen([reading, exporting, picking_up, many_known_files], __doc__)

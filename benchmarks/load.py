@@ -4,14 +4,18 @@ python benchmarks/load.py [TRIAL...]
 """
 
 import multiprocessing
+import os
 import shutil
+import subprocess
 import time
+from functools import partial
 
 import numpy as np
 import zarr
 import zmq
 from harness import (
     AO_CHAIN,
+    COMMAND,
     RECORD_ONLY,
     ao_frames,
     b_scans,
@@ -183,14 +187,18 @@ def start_with_many_scans():
         with LocalDaemon(folder) as daemon:
             send(daemon, b_scans(3, (32, 32)))
             wait_until_restored(daemon)
-        empty_s = seconds(daemon.start)
-        daemon.stop()
         (scan,) = scan_folders(daemon.output)
-        for number in range(4999):
-            shutil.copytree(scan, scan.with_name(f"{scan.name}{number}"))
-        full_s = seconds(daemon.start)
+        for number in range(49_999):
+            shutil.copytree(scan, scan.with_name(f"{scan.name}{number}"), copy_function=os.link)
+        ls = partial(subprocess.run, [*COMMAND, "ls", daemon.output], check=True, stdout=subprocess.DEVNULL)
+        start_s = seconds(partial(daemon.start, wait_for_routes=False))
+        send_s = seconds(partial(send, daemon, b_scans(3, (32, 32))))
         daemon.stop()
-    return f"listening after {empty_s:.1f} s with one scan on disk, and {full_s:.1f} s with 5,000"
+        first_s, next_s = seconds(ls), seconds(ls)
+    return (
+        f"with 50,000 scans it listens after {start_s:.1f} s, and has stored a scan {send_s:.1f} s later;"
+        f" ls takes {first_s:.1f} s if it has never seen them, and then {next_s:.1f} s"
+    )
 
 
 if __name__ == "__main__":

@@ -14,11 +14,13 @@ from importlib.resources import files
 
 import cv2
 import numpy as np
+from average_speed import flow_average
 from harness import (
     COMMAND,
     ao_frames,
     b_scans,
     daemon_with,
+    looped,
     peak_memory,
     run_chosen,
     scratch,
@@ -31,6 +33,7 @@ from harness import (
 import retinad
 from retinad.daemon.local import LocalDaemon
 from retinad.processors.registry import load_processor
+from retinad.simulate.aoslo import Scanner, cone_retina, film
 
 B_SCANS = [(450, 900), (256, 256), (496, 768), (1024, 512), (2048, 1000)]
 AO_FRAMES = [(512, 512), (150, 150), (846, 584), (1500, 1500)]
@@ -40,6 +43,10 @@ FRAMES |= {"blind-deconv": ao_frames, "fundus-sr": ao_frames}
 
 def figure(value):
     return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def over(rate, peer):
+    return f"{figure(rate)} ({figure(rate / peer)}x)" if peer else figure(rate)
 
 
 def size(shape):
@@ -66,23 +73,25 @@ def library_rate(processor, frames, repeats=2, **options):
     return len(frames) / seconds(partial(retinad.restore, frames, processor, **options), repeats)
 
 
-def command_rate(processor, frames):
+def command_rate(processor, frames, *options):
     """The whole command, with its start-up, from an NPY file into another."""
     with scratch() as folder:
         np.save(folder / "in.npy", frames)
         started = time.perf_counter()
-        command = [*COMMAND, "restore", folder / "in.npy", "-o", folder / "out.npy", "--processor", processor]
+        command = [*COMMAND, "restore", folder / "in.npy", "-o", folder / "out.npy", *options]
+        command += [f"--processor={step}" for step in processor.split()]
         process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         with peak_memory(process.pid) as peak:
             assert process.wait() == 0
             return len(frames) / (time.perf_counter() - started), peak[0]
 
 
-def daemon_rate(processor, frames):
+def daemon_rate(processor, frames, **header):
     """From the first frame sent to the last result synced; and while it drains what was recorded in a burst."""
-    with daemon_with(f'[route.oct]\nprocessor = "{processor}"\n') as daemon, peak_memory(daemon.process.pid) as peak:
+    route = "".join(f'[[route.oct.step]]\nprocessor = "{step}"\n' for step in processor.split())
+    with daemon_with(route) as daemon, peak_memory(daemon.process.pid) as peak:
         started = time.perf_counter()
-        send(daemon, frames)
+        send(daemon, frames, **header)
         recorded, left = time.perf_counter(), daemon.metric("backlog_frames")
         wait_until_restored(daemon)
         finished = time.perf_counter()
@@ -95,10 +104,9 @@ def interface_row(processor, count, shape):
     peer = processor in ("mwnnm", "oct-cnn", "oct-sparse", "ao-cnn") and peer_rate(processor, shape)
     command, command_memory = command_rate(processor, frames)
     daemon, draining, memory = daemon_rate(processor, frames)
-    shares = [f"{figure(rate)} ({rate / library:.0%})" for rate in (command, daemon, draining)]
-    shares[2] = shares[2] if count >= 200 else ""
-    beside = (figure(peer), figure(library), f"{figure(library / peer)}x") if peer else ("", figure(library), "")
-    return f"`{processor}`", size(frames.shape), *beside, *shares, f"{command_memory:.0f}, {memory:.0f}"
+    rates = [figure(peer) if peer else "", *(over(rate, peer) for rate in (library, command, daemon))]
+    draining = figure(draining) if count >= 200 else ""
+    return f"`{processor}`", size(frames.shape), *rates, draining, f"{command_memory:.0f}, {memory:.0f}"
 
 
 def interfaces():
@@ -109,8 +117,32 @@ def interfaces():
     scans += [("ao-cnn", min(100_000_000 // math.prod(shape), 4000), shape) for shape in AO_FRAMES[1:]]
     scans += [(name, 12, shape) for name in ("oct-sparse", "sparse-code") for shape in ((256, 256), (1024, 512))]
     scans += [(name, 4, shape) for name in ("blind-deconv", "fundus-sr") for shape in AO_FRAMES[1:3]]
-    head = "Processor", "Scan", "Peer", "Library", "Over peer", "Command", "Daemon", "Draining", "MB: command, daemon"
+    head = "Processor", "Scan", "Peer", "Library", "Command", "Daemon", "Draining", "MB: command, daemon"
     return table(head, *(interface_row(*scan) for scan in scans))
+
+
+def chain_row(chain, frames, peer, repeats=1):
+    work = partial(retinad.process, steps=chain.split(), repeats=repeats)
+    work(frames[:8])
+    library = len(frames) / seconds(partial(work, frames))
+    command, command_memory = command_rate(chain, frames, f"--read=repeats={repeats}")
+    daemon, _, memory = daemon_rate(chain, frames, repeats=repeats)
+    name = ", ".join(f"`{step}`" for step in chain.split()) + f" on {repeats} repeats" * (repeats > 1)
+    rates = (over(rate, peer) for rate in (library, command, daemon))
+    return name, size(frames.shape), figure(peer), *rates, f"{command_memory:.0f}, {memory:.0f}"
+
+
+def chains():
+    """Rates count the input's frames. The AO peer only registers and averages, with OpenCV's optical flow."""
+    rows = [("Steps", "Scan", "Peer", "Library", "Command", "Daemon", "MB: command, daemon")]
+    for chain, count, repeats in (("mwnnm", 1280, 4), ("oct-cnn", 1280, 4), ("mwnnm numpy:sqrt", 640, 1)):
+        rows.append(chain_row(chain, b_scans(count, (640, 700)), repeats * peer_rate("mwnnm", (640, 700)), repeats))
+    for count, shape in ((150, (512, 512)), (1500, (512, 512)), (100, (720, 808))):
+        filmed = film(cone_retina((1100, 1100))[0], 60, scanner=Scanner(*shape))
+        video = looped([frame for _, frame in filmed], count)
+        peer = 30 / seconds(partial(flow_average, video[:30]), 2)
+        rows += [chain_row(chain, video, peer) for chain in ("ao-average", "ao-average ao-cnn cones")]
+    return table(*rows)
 
 
 def sizes():
@@ -179,4 +211,4 @@ def first_results():
 
 
 if __name__ == "__main__":
-    run_chosen([interfaces, sizes, slow_peers, first_results, gpu], __doc__)
+    run_chosen([interfaces, chains, sizes, slow_peers, first_results, gpu], __doc__)

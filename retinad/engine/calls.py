@@ -57,10 +57,11 @@ def chosen_channels(step: LoadedStep, given: Geometry) -> list[int]:
 class Calls:
     """A step fitted to frames of one geometry. The processor is called once for each group of channels."""
 
-    def __init__(self, step: LoadedStep, given: Geometry, raw_dtype: np.dtype[Any]) -> None:
+    def __init__(self, step: LoadedStep, given: Geometry, raw_dtype: np.dtype[Any], is_live: bool) -> None:
         self._dtype = raw_dtype if step.recipe.dtype == "input" else np.dtype(np.float32)
         self.step, self.given, self._processor, self._kind = step, given, step.processor, step.recipe.kind
         self._is_built_in = step.recipe.processor in BUILT_IN  # other code gets copies, and may reuse its own buffers
+        self.is_live = is_live
         self._misfit: Exception | None = None
         try:
             chosen = chosen_channels(step, given)
@@ -150,7 +151,8 @@ class Calls:
             else:
                 answer = self._processor.restore([frame.parts[call] if frame else None for frame in window])
             products.append(self._checked(answer, group))
-        gauges = self._checked_gauges(self._processor.gauges(own.parts[0])) if own.parts else {}
+        is_gauged = own.parts and (self.is_live or not self._is_built_in)  # a lab's gauges are always checked
+        gauges = self._checked_gauges(self._processor.gauges(own.parts[0])) if is_gauged else {}
         return self._assembled(products, own.planes, gauges)
 
     def on_scan(

@@ -122,7 +122,7 @@ class Job(Feed):
     def _fitted_calls(self) -> Calls:
         """A reducing step's size is known only once it has run."""
         if self.calls.given != self.input.geometry:
-            self.calls = Calls(self.step, self.input.geometry, self.raw.geometry.dtype)
+            self.calls = Calls(self.step, self.input.geometry, self.raw.geometry.dtype, self.calls.is_live)
             self.geometry = self.calls.geometry
         return self.calls
 

@@ -50,7 +50,7 @@ def chain_jobs(chain: Sequence[LoadedStep], raw: RawFeed, made_by: Maker, open_s
     jobs: list[Job] = []
     for number, step in enumerate(chain):
         feed: Feed = raw if step.source is None else jobs[step.source]
-        calls = Calls(step, feed.geometry, raw.geometry.dtype)
+        calls = Calls(step, feed.geometry, raw.geometry.dtype, is_live=made_by == "daemon")
         for channel in calls.unsuited:
             log.warning(
                 "%s is not made for a channel like %r, and leaves it alone unless `channels` names it",
