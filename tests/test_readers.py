@@ -181,3 +181,12 @@ def test_real_files(data, name, shape, dtype):
     stack = read(data / name)
     assert (stack.shape, stack.dtype.name) == (shape, dtype)
     assert np.corrcoef(stack[..., 1:, :].ravel(), stack[..., :-1, :].ravel())[0, 1] > 0.3  # a picture, not byte soup
+
+
+def test_a_flipped_bit_in_a_png_is_never_read_as_other_pixels(tmp_path):
+    frame = np.random.default_rng(0).integers(0, 256, (24, 30), np.uint8)
+    data = imagecodecs.png_encode(frame)
+    for place in range(60, len(data) - 20, 37):
+        (tmp_path / "flipped.png").write_bytes(data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :])
+        with pytest.raises(InputError, match="damaged"), open_input(tmp_path / "flipped.png") as frames:
+            frames[0]

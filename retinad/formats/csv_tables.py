@@ -3,7 +3,7 @@
 import csv
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,18 @@ from numpy.typing import NDArray
 from retinad.frames.tables import Table, length_of
 
 ROWS_AT_ONCE = 2**15
-_FORMULA_START = re.compile(
-    r"(?=\s*[=+\-@]|['\t\r])"
-)  # a spreadsheet would run these, and a quote mark keeps them text
+_FORMULA_START = re.compile(r"(?=\s*[=+\-@]|['\t\r])")  # a spreadsheet would run these; a quote mark keeps them text
 
 
 def as_text(text: str) -> str:
     return f"'{text}" if _FORMULA_START.match(text) else text
 
 
-def _cells(column: NDArray[Any]) -> list[str]:
+def _cells(column: NDArray[Any]) -> Iterable[Any]:
+    """A float gets the shortest digits that read back as the same number, in its own precision."""
     if column.dtype.kind == "U":
-        return list(map(as_text, column.tolist()))
-    return list(column.astype(str).tolist())  # the shortest digits that read back as the same number
+        return map(as_text, column.tolist())
+    return map(str, column) if column.dtype.kind == "f" and column.itemsize < 8 else list(column.tolist())
 
 
 def write_csv(path: Path, table: Table) -> None:

@@ -4,10 +4,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-from eyepy.io.he.vol_reader import bscan_format, vol_format
+from eyepy.io.he.vol_reader import vol_format
 
 from retinad.arrays import Pixels
 from retinad.errors import InputError, cut_short
+from retinad.formats.base import FileArray
 from retinad.formats.options import ReadOptions
 from retinad.formats.sharing import open_buffered
 from retinad.frames.geometry import Geometry
@@ -50,8 +51,7 @@ def open_vol(path: Path, options: ReadOptions, resources: ExitStack) -> list[Fra
         ]
 
     def read(index: int) -> Pixels:
-        file.seek(first + index * stride)
-        stored: Pixels = bscan_format.parse_stream(file, size_x=header.size_x, size_y=header.size_y).data
+        stored = FileArray(file, first + index * stride + header.bscan_hdr_size, shape, np.dtype("<f4"))[(slice(None),)]
         return stored if stored.max() < INVALID else np.where(stored < INVALID, stored, np.float32(np.nan))
 
     between = _micrometres(header.distance) if count > 1 and header.scan_pattern != _STAR else None

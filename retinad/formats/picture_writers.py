@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from retinad.arrays import Pixels, converted
 from retinad.errors import UsageError
-from retinad.formats.writers import Outgoing
+from retinad.formats.writers import Outgoing, side_by_side
 
 DESCRIPTION = "retinad-export.json"
 CLIPPED_PERCENT = 0.5  # at each end of an en-face picture's range
@@ -37,15 +38,18 @@ def write_pngs(folder: Path, image: Outgoing) -> None:
     names = [re.sub(r"[^\w-]+", "_", name)[:48] for name in geometry.channels]
     if len({name.casefold() for name in names}) < geometry.channel_count:
         names = [f"ch{number}" for number in range(geometry.channel_count)]
-    folder.mkdir()
-    (folder / DESCRIPTION).write_text(json.dumps(image.description, indent=1))
-    for index, frame in image.frames:
+
+    def save(index: int, frame: Pixels) -> None:
         if frame.ndim == 2 or is_colour:
             planes = {"": frame.transpose(1, 2, 0) if is_colour else frame}
         else:
             planes = {f"_{name}": plane for name, plane in zip(names, frame, strict=True)}
         for suffix, plane in planes.items():
             _save(folder / f"{index:0{digits}}{suffix}.png", plane, image.description)
+
+    folder.mkdir()
+    (folder / DESCRIPTION).write_text(json.dumps(image.description, indent=1))
+    side_by_side(partial(save, *each) for each in image.frames)
 
 
 def write_en_face(path: Path, image: Outgoing) -> None:

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -21,6 +23,7 @@ Numbered = Iterable[tuple[int, Pixels]]
 FRAMES_LEFT_CACHED = 4
 MOST_BLANKS = 100_000  # that are written for missing frames, where those outnumber the others
 PAGE_BYTES = 1024  # at most, for a TIFF page's tags
+WRITERS = 4
 _OME_STAND_INS = {"bool": "uint8", "float16": "float32", "int64": "float64", "uint64": "float64"}
 
 
@@ -47,6 +50,18 @@ def check_room(path: Path, geometry: Geometry, present: int, length: int | None 
         raise RetinadError(taken + advice * (count > present))
     if count - present > max(present, MOST_BLANKS):
         raise RetinadError(f"the output would be past the limit of {MOST_BLANKS} blank frames{advice}")
+
+
+def side_by_side(writes: Iterable[Callable[[], None]]) -> None:
+    """Compress on several cores. Only a few writes are taken ahead, so memory does not grow with the scan."""
+    with ThreadPoolExecutor(WRITERS, "export") as pool:
+        running: deque[Future[None]] = deque()
+        for write in writes:
+            running.append(pool.submit(write))
+            if len(running) > WRITERS:
+                running.popleft().result()
+        for each in running:
+            each.result()
 
 
 def gaps_filled(image: Outgoing) -> Iterator[Pixels]:

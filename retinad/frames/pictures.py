@@ -51,7 +51,10 @@ def turned(frame: Pixels, orientation: int) -> Pixels:
 
 
 def pixels_of(picture: Image.Image, data: bytes) -> Pixels:
-    if picture.format == "PNG":  # Pillow would cut 16-bit colour down to 8 bits
+    if picture.format == "PNG" and picture.mode == "L" and "transparency" not in picture.info:
+        Image.open(BytesIO(data)).verify()  # Pillow is the quicker one, but its decoding reads no checksum
+        pixels = np.asarray(picture)
+    elif picture.format == "PNG":  # Pillow would cut 16-bit colour down to 8 bits
         pixels = imagecodecs.png_decode(data)
     elif picture.format == "JPEG" and data.endswith(b"\0") and not data.rstrip(b"\0").endswith(JPEG_END):
         raise cut_short("the JPEG has no end marker")

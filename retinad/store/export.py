@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from retinad.arrays import Pixels, converted
 from retinad.errors import UsageError
 from retinad.formats.csv_tables import write_csv
 from retinad.formats.picture_writers import write_en_face, write_pngs
-from retinad.formats.writers import Numbered, Outgoing, check_room, tiff_dtype, write_tiff
+from retinad.formats.writers import Numbered, Outgoing, check_room, side_by_side, tiff_dtype, write_tiff
 from retinad.frames.geometry import Geometry
 from retinad.frames.limits import MIB
 from retinad.frames.sequence import Frames
@@ -48,19 +49,25 @@ def _attributes(stored: Stored) -> dict[str, Any]:
 
 
 def _fill(array: Any, geometry: Geometry, frames: Numbered) -> None:
-    """Write one shard, or without shards one chunk, at a time."""
+    """Write whole shards, or without shards whole chunks."""
     unit = array.shards or array.chunks
 
     def corner_of(item: tuple[int, Pixels]) -> list[int]:
         return [at - at % size for at, size in zip(geometry.place_of(item[0]), unit, strict=True)]
 
-    for corner, members in groupby(frames, corner_of):
+    def write(corner: list[int], members: Numbered) -> None:
         sizes = np.minimum(unit, np.subtract(array.shape, corner))
         block: Pixels = np.full(sizes, array.fill_value, geometry.dtype)
         for index, frame in members:
             place = zip(geometry.axes, np.subtract(geometry.place_of(index), corner), strict=True)
             block[tuple(at if axis in "tz" else slice(None) for axis, at in place)] = frame
         array[tuple(slice(start, start + int(size)) for start, size in zip(corner, sizes, strict=True))] = block
+
+    if array.shards:  # zarr compresses the chunks of one shard side by side
+        for corner, members in groupby(frames, corner_of):
+            write(corner, members)
+    else:
+        side_by_side(partial(write, corner_of(each), [each]) for each in frames)
 
 
 def _shard_shape(frames: StoredFrames) -> tuple[int, ...]:
