@@ -72,12 +72,12 @@ def find_cones(image: np.ndarray) -> np.ndarray:
     return np.argwhere((smooth == ndimage.maximum_filter(smooth, 3)) & (rise > 0.005 * np.ptp(smooth)))
 
 
-def agreement(found: np.ndarray, marks: np.ndarray, shape: tuple[int, ...]) -> tuple[float, float]:
-    """Dice and count error, matching one to one within 0.35 cone spacings.
+def agreement(found: np.ndarray, marks: np.ndarray, shape: tuple[int, ...], reach: float = 0.35) -> tuple[float, float]:
+    """Dice and count error, matching one to one within `reach` cone spacings.
 
     Cunefare et al. allow 0.75, at which an unrelated mosaic of the same density scores about 0.87.
     """
-    radius = 0.35 * np.median(KDTree(marks).query(marks, 2)[0][:, 1])
+    radius = reach * np.median(KDTree(marks).query(marks, 2)[0][:, 1])
     inside_found, inside_marks = (((p >= BORDER) & (p < np.subtract(shape, BORDER))).all(1) for p in (found, marks))
     distance, nearest = KDTree(found).query(marks)
     pairs = {int(nearest[m]): m for m in np.argsort(-distance) if distance[m] <= radius}

@@ -16,24 +16,14 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from scipy import ndimage
-from scipy.spatial import KDTree
+from score_ao import agreement
 
 # An image and "confocal" or "split" in; (row, column) of each cone out.
 Detector = Callable[[np.ndarray, str], np.ndarray]
-BORDER = 7
 
 
 def dice(found: np.ndarray, marks: np.ndarray, shape: tuple[int, ...], reach: float) -> float:
-    if not len(found):
-        return 0.0
-    radius = reach * np.median(KDTree(marks).query(marks, 2)[0][:, 1])
-    inside_found, inside_marks = (((p >= BORDER) & (p < np.subtract(shape, BORDER))).all(1) for p in (found, marks))
-    distance, nearest = KDTree(found).query(marks)
-    pairs = {int(nearest[m]): m for m in np.argsort(-distance) if distance[m] <= radius}
-    hits = sum(inside_found[f] and inside_marks[m] for f, m in pairs.items())
-    false = inside_found.sum() - inside_found[list(pairs)].sum()
-    missed = inside_marks.sum() - inside_marks[list(pairs.values())].sum()
-    return float(2 * hits / (2 * hits + false + missed))
+    return float(agreement(found, marks, shape, reach)[0]) if len(found) else 0.0
 
 
 def mean_score(detect: Detector, data: Path) -> dict[str, float]:

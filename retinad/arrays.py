@@ -7,6 +7,10 @@ from numpy.typing import NDArray
 
 Pixels = NDArray[Any]  # as recorded, of any real dtype
 Image = NDArray[np.float32]
+Mask = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Points = NDArray[np.float64]  # (count, 2), as row and column; the first pixel's centre is (0, 0)
+Table = dict[str, NDArray[Any]]  # columns by name
 
 
 def native(pixels: Pixels) -> Pixels:

@@ -361,6 +361,14 @@ def test_a_lower_noise_level_removes_less(middle):
     assert left[0] < 0.7 * left[2]
 
 
+def test_a_lower_noise_level_keeps_more_of_faint_shadows(alone):
+    shadows = np.where(np.arange(SHAPE[1]) % 16 < 2, -6.0, 0) * np.ones((SHAPE[0], 1))
+    plain, shaded = speckled([CLEAN])[0], speckled([CLEAN + shadows])[0]
+    changes = [alone(shaded, noise_level=level) - alone(plain, noise_level=level) for level in (10, 20, 30, 45)]
+    kept = [change[shadows < 0].mean() / -6 for change in changes]
+    assert kept == sorted(kept, reverse=True)
+
+
 @pytest.mark.parametrize(("upsample", "factors"), [(2, (1, 2)), (4, (1, 4)), ([2, 2], (2, 2))])
 def test_upsampling_keeps_the_samples_in_place_and_beats_repeating_them(name, middle, upsample, factors):
     sparse = VOLUME[:, :: factors[0], :: factors[1]]

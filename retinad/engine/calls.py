@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from retinad.arrays import Image, Pixels, converted, native
+from retinad.arrays import Image, Pixels, Table, converted, native
 from retinad.engine.recipes import LoadedStep
 from retinad.errors import RetinadError, UsageError
 from retinad.frames.geometry import Geometry
 from retinad.frames.limits import check_frame
-from retinad.frames.tables import Table, as_table, joined, with_first_column
+from retinad.frames.tables import as_table, joined, with_first_column
 from retinad.processors.base import Output, Stream, has_own
 from retinad.processors.registry import BUILT_IN
 from retinad.settings import unknown

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from retinad.arrays import Table
 from retinad.engine.calls import chosen_channels
 from retinad.engine.in_memory import process
 from retinad.engine.recipes import load_chain, with_keys
@@ -20,7 +21,7 @@ from retinad.formats.options import ReadOptions
 from retinad.formats.pieces import piece_of
 from retinad.formats.writers import Outgoing, write_tiff
 from retinad.frames.sequence import Frames
-from retinad.frames.tables import Table, joined, labelled, with_first_column
+from retinad.frames.tables import joined, labelled, with_first_column
 from retinad.processors.cones import ConeCounter
 from retinad.quality import save_density_map, save_voronoi
 from retinad.store.attributes import RawInfo, Step, read_info

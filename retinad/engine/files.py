@@ -1,7 +1,7 @@
 """Run steps over a file, into another, with a few frames in memory at a time."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -24,12 +24,11 @@ from retinad.frames.sequence import Frames
 from retinad.frames.tables import labelled
 from retinad.processors.base import has_own
 from retinad.store.attributes import ResultInfo
-from retinad.store.export import export_dicom
+from retinad.store.export import Progress, export_dicom
 from retinad.store.outputs import whole_or_nothing
 from retinad.store.results import ResultWriter
 
 ENDINGS = (".zarr", ".tif", ".tiff", ".npy", ".dcm", ".csv")
-Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 
 
 def check_ending(output: Path) -> None:

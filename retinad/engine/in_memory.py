@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retinad.arrays import Image, Pixels
+from retinad.arrays import Image, Pixels, Table
 from retinad.engine.feeds import Feed, RawFeed
 from retinad.engine.job import Job, Task
 from retinad.engine.recipes import LoadedStep, load_chain, step_from
@@ -19,7 +19,7 @@ from retinad.frames.geometry import Geometry
 from retinad.frames.indices import Indices
 from retinad.frames.limits import check_frame
 from retinad.frames.sequence import Frames
-from retinad.frames.tables import Table, joined
+from retinad.frames.tables import joined
 from retinad.processors.base import has_own
 from retinad.processors.registry import ProcessorLike, name_of
 from retinad.store.attributes import Recipe

@@ -1,7 +1,7 @@
 """Run steps over a stored scan, into results beside its raw frames: the daemon's route, and `reprocess`."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from retinad.frames.geometry import Geometry
 from retinad.frames.sequence import Frames
 from retinad.processors.registry import DEFAULT_PROCESSORS
 from retinad.store.attributes import RAW_INPUT, RawInfo, ResultInfo, Step, read_info
+from retinad.store.export import Progress
 from retinad.store.layout import RAW, REPROCESS_LOCK, read_results, result_name
 from retinad.store.omezarr import OmeImage
 from retinad.store.results import ResultWriter
@@ -82,7 +83,7 @@ def reprocess_scan(
     *,
     threads: int | None = None,
     again: bool = False,
-    progress: Callable[[Iterable[Any], int], Iterable[Any]] = lambda tasks, _: tasks,
+    progress: Progress = lambda tasks, _: tasks,
 ) -> list[Reprocessed]:
     """Make a new result for each step. One call is one task on a cluster.
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.frames.tables import Table, length_of
+from retinad.arrays import Table
+from retinad.frames.tables import length_of
 
 ROWS_AT_ONCE = 2**15
 _FORMULA_START = re.compile(r"(?=\s*[=+\-@]|['\t\r])")  # a spreadsheet would run these; a quote mark keeps them text

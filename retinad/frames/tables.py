@@ -4,11 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from retinad.arrays import Table
 from retinad.errors import InputError
-
-Table = dict[str, NDArray[Any]]
 
 
 def as_table(name: str, columns: Any) -> Table:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveFloat, field_validator
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.errors import RetinadError, UsageError
-from retinad.models.normalise import Mask, Method, local_mean, measure_levels
+from retinad.models.normalise import Method, local_mean, measure_levels
 from retinad.models.session import open_session, runtime_complaint
 from retinad.settings import Device, Settings, parse
 

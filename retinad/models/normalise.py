@@ -5,11 +5,9 @@ from typing import Literal
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 
-Mask = NDArray[np.bool_]
 Method = Literal["local", "minmax", "zscore", "none"]
 
 _BLOCK = 8  # local statistics are taken over blocks of this many pixels a side, and then smoothed

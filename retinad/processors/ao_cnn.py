@@ -8,11 +8,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.errors import InputError, UsageError
 from retinad.frames.labels import detection_of
 from retinad.models.network import NetworkSettings, TiledNetwork, enlarged, fill_window
-from retinad.models.normalise import Mask
 from retinad.models.session import SHIPPED
 from retinad.processors.base import Processor
 from retinad.quality.spectrum import sharpness

@@ -4,10 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask, Points
 
-Mask = NDArray[np.bool_]
-Points = NDArray[np.float64]  # (count, 2), as row and column; the first pixel's centre is (0, 0)
 TINY = 1e-12
 
 

@@ -7,14 +7,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask, Points, Table
 from retinad.errors import InputError, UsageError
-from retinad.quality._maps import TINY, Mask, Points, blur, cells_of
+from retinad.quality._maps import TINY, blur, cells_of
 from retinad.quality.voronoi import measure_cells, nearest_distances
 from retinad.quality.zones import Zone
 
 PixelSize = float | tuple[float, float]  # micrometres; a pair is a pixel's height and width
-Table = dict[str, NDArray[Any]]  # columns by name
 
 
 def pixel_size_um(pixels_per_degree: float, axial_length_mm: float = 24.0) -> float:

@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.errors import UsageError
 from retinad.quality._checks import Plane, as_plane
-from retinad.quality._maps import TINY, Mask, blur, cells_of, joined_to, local_mean, rim
+from retinad.quality._maps import TINY, blur, cells_of, joined_to, local_mean, rim
 from retinad.quality.cones import Cones
 from retinad.quality.regions import Region, region_mask
 from retinad.quality.ring import ring_spacing

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from retinad.arrays import Mask
 from retinad.errors import InputError
 from retinad.quality._checks import Plane, as_plane
 
-Region = tuple[slice, slice] | NDArray[np.bool_]  # such as np.s_[10:40, 100:200], or a mask
+Region = tuple[slice, slice] | Mask  # such as np.s_[10:40, 100:200], or a mask
 
 
-def region_mask(shape: tuple[int, ...], region: Region) -> NDArray[np.bool_]:
+def region_mask(shape: tuple[int, ...], region: Region) -> Mask:
     """A region of an image of `shape`, as a mask."""
     if isinstance(region, tuple):
         if any((span.stop or 0) > size for span, size in zip(region, shape, strict=True)):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from retinad.arrays import Image
-from retinad.quality._maps import TINY, Mask, blur, resize
+from retinad.arrays import Image, Mask
+from retinad.quality._maps import TINY, blur, resize
 from retinad.quality.survey import ROW_SPACING, cosine_frequencies
 
 # Rings are 1% apart in frequency, and numbered so that the expected one is `_EXPECTED`.

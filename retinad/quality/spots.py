@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
-from retinad.quality._maps import TINY, Mask, Points, blur, cells_of, local_mean, peaks, resize, shrunk
+from retinad.arrays import Image, Mask, Points
+from retinad.quality._maps import TINY, blur, cells_of, local_mean, peaks, resize, shrunk
 from retinad.quality.survey import Survey
 
 _STEP = 2 ** (1 / 3)  # between the widths of filters

@@ -12,20 +12,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
-from retinad.quality._maps import (
-    TINY,
-    Mask,
-    Points,
-    blur,
-    cells_of,
-    distance_to,
-    joined_to,
-    peaks,
-    resize,
-    rim,
-    shrunk,
-)
+from retinad.arrays import Image, Mask, Points
+from retinad.quality._maps import TINY, blur, cells_of, distance_to, joined_to, peaks, resize, rim, shrunk
 
 ROW_SPACING = 3**0.5 / 2  # of a hexagonal lattice, in cone spacings
 _LADDER = [3.2 * 2 ** (rung / 3) for rung in range(11)]  # cone spacings, in pixels

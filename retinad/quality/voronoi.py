@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.quality._maps import Mask, Points, cells_of
+from retinad.arrays import Mask, Points
+from retinad.quality._maps import cells_of
 
 
 class Cells(NamedTuple):

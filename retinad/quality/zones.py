@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
-from retinad.quality._maps import TINY, Mask, blur, distance_to, joined_to, local_mean, resize, rim, shrunk
+from retinad.arrays import Image, Mask
+from retinad.quality._maps import TINY, blur, distance_to, joined_to, local_mean, resize, rim, shrunk
 from retinad.quality.survey import Survey
 
 _SAMPLES = 2  # zones are found on a grid with this many cells to a cone spacing

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from retinad.arrays import Image
 from retinad.simulate.cones import CONE_WIDTH, Mosaic, Shape, cone_spacing_um, draw_spots, healthy_mosaic, pack_cones
 from retinad.simulate.optics import (
     PSF_RADIUS,
-    Picture,
     Rig,
     blur,
     inside,
@@ -30,7 +30,7 @@ def paper_scene(rng: np.random.Generator, shape: Shape, rig: Rig | None) -> Mosa
     return healthy_mosaic(rng, shape, rng.uniform(*_ECCENTRICITY_MM), rig or Rig())
 
 
-def paper_exposure(rng: np.random.Generator, scene: Mosaic, rig: Rig | None) -> tuple[Picture, Picture]:
+def paper_exposure(rng: np.random.Generator, scene: Mosaic, rig: Rig | None) -> tuple[Image, Image]:
     """A frame and its ideal image as in section 2.3 of Fei et al. (2017): one residual PSF, and Gaussian noise."""
     rig = rig or Rig()
     frame = blur(scene.image, point_spread(paper_residual(rng, rig), rig.core_width))
@@ -48,7 +48,7 @@ def clinical_scene(rng: np.random.Generator, shape: Shape, rig: Rig | None) -> M
     return clinical_mosaic(rng, shape, max(spacing, 2))
 
 
-def _clinical_blur(rng: np.random.Generator, sharp: Picture, spacing: float, rig: Rig | None) -> Picture:
+def _clinical_blur(rng: np.random.Generator, sharp: Image, spacing: float, rig: Rig | None) -> Image:
     if rng.random() < 0.06:
         return inside(sharp)
     core_width = rig.core_width if rig else float(np.clip(spacing * log_uniform(rng, 0.2, 0.55), 1.3, 6))
@@ -64,7 +64,7 @@ def _clinical_blur(rng: np.random.Generator, sharp: Picture, spacing: float, rig
     return frame
 
 
-def _clinical_noise(rng: np.random.Generator, frame: Picture, contrast: float) -> Picture:
+def _clinical_noise(rng: np.random.Generator, frame: Image, contrast: float) -> Image:
     """Photon and read-out noise, from that of a long average to that of one raw frame."""
     level = rng.choice([log_uniform(rng, 0.01, 0.1), rng.uniform(0.05, 0.4), rng.uniform(0.4, 1.4)], p=[0.2, 0.5, 0.3])
     noise = rng.standard_normal(frame.shape, np.float32)
@@ -76,13 +76,13 @@ def _clinical_noise(rng: np.random.Generator, frame: Picture, contrast: float) -
     return np.asarray(noise * np.sqrt(variance) * float(level * contrast), np.float32)
 
 
-def _evidence(frame: Picture, noise: Picture, spacing: float) -> float:
+def _evidence(frame: Image, noise: Image, spacing: float) -> float:
     """How well the frame shows single cones, from 0 to 1, by signal over noise at the scale of a cone."""
     signal, doubt = ((smooth(part, 0.2 * spacing) - smooth(part, 0.4 * spacing)).std() for part in (frame, noise))
     return float(np.interp(signal / doubt, _EVIDENCE_RATIOS, (0, 1)) * np.interp(spacing, _RESOLVED_SPACINGS, (0, 1)))
 
 
-def clinical_exposure(rng: np.random.Generator, scene: Mosaic, rig: Rig | None) -> tuple[Picture, Picture]:
+def clinical_exposure(rng: np.random.Generator, scene: Mosaic, rig: Rig | None) -> tuple[Image, Image]:
     """A frame through any blur, noise and detector that a rig may have, and what a restorer should make of it.
 
     That is the sharp image only as far as the frame holds evidence of it. Otherwise it is the frame without its

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage, signal
 
+from retinad.arrays import Image
 from retinad.simulate.cones import CONE_WIDTH, draw_spots, pack_cones
-from retinad.simulate.optics import Picture, smooth
+from retinad.simulate.optics import smooth
 from retinad.simulate.photoreceptors import random_field, vessel_shadows
 
 FLYBACK = 0.12  # the time between frames, as a share of a frame's rows
@@ -50,7 +51,7 @@ class Scanner:
 class Film:
     """Yields (index, 12-bit frame), the same each time. A retina with channels gives frames with channels."""
 
-    retina: Picture
+    retina: Image
     middles: NDArray[np.float32]  # (frames, rows, 2): the x and y on the retina of the middle of each row
     torsion: NDArray[np.float64]  # of each frame, in radians
     eye: Eye
@@ -77,7 +78,7 @@ class Film:
         return np.reshape(planes, (*self.retina.shape[:-2], *x.shape)).clip(0, 4095).round().astype(np.uint16)
 
 
-def cone_retina(shape: tuple[int, int], spacing: float = 7.0, seed: int = 0) -> Picture:
+def cone_retina(shape: tuple[int, int], spacing: float = 7.0, seed: int = 0) -> Image:
     """Cones under vessels, with a mean of 1, as two channels show them: confocal, and split-detector."""
     rng = np.random.default_rng(seed)
     cones = pack_cones(rng, shape, spacing)
@@ -90,7 +91,7 @@ def cone_retina(shape: tuple[int, int], spacing: float = 7.0, seed: int = 0) -> 
     return np.array([confocal / confocal.mean(), 1 + 0.15 * slopes / slopes.std()], np.float32)
 
 
-def film(retina: Picture, frames: int, eye: Eye | None = None, scanner: Scanner | None = None, seed: int = 0) -> Film:
+def film(retina: Image, frames: int, eye: Eye | None = None, scanner: Scanner | None = None, seed: int = 0) -> Film:
     """Scan the middle of `retina`, which is mirrored where the eye leaves it."""
     eye, scanner, rng = eye or Eye(), scanner or Scanner(), np.random.default_rng(seed)
     period, down = round(scanner.rows * (1 + FLYBACK)), np.arange(scanner.rows) - (scanner.rows - 1) / 2

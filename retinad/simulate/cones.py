@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from retinad.simulate.optics import Picture, Rig
+from retinad.arrays import Image, Points
+from retinad.simulate.optics import Rig
 
-Points = NDArray[np.float64]  # (cones, 2), as row and column
 Shape = tuple[int, int]
 
 # Curcio et al. (1990), the mean of four meridians.
@@ -27,7 +27,7 @@ _FINEST_SIGMA = 0.7  # pixels; a narrower spot would alias
 class Mosaic:
     """A sharp picture of the retina, its cones, the sites that have lost theirs, and their spacing in pixels."""
 
-    image: Picture
+    image: Image
     cones: Points
     lost: Points
     spacing: float
@@ -77,7 +77,7 @@ def pack_cones(
 
 def draw_spots(
     rng: np.random.Generator, shape: Shape, centres: Points, brightness: NDArray[np.floating], sigma: float
-) -> Picture:
+) -> Image:
     """Gaussian spots, each a little off the common size and off round."""
     sigma = max(sigma, _FINEST_SIGMA)
     reach = int(np.ceil(3.4 * sigma))

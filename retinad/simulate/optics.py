@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from retinad.arrays import Image, Mask
 from retinad.errors import UsageError
-
-Picture = NDArray[np.float32]
 
 PSF_RADIUS = 24  # pixels
 _PUPIL_SAMPLES = 48
@@ -54,7 +53,7 @@ def _pupil_axis() -> NDArray[np.float64]:
 
 
 @cache
-def zernike_basis() -> tuple[NDArray[np.bool_], Picture]:
+def zernike_basis() -> tuple[Mask, Image]:
     """The round pupil on a square grid, and each of `MODES` at its points, with unit RMS."""
     down, across = np.meshgrid(_pupil_axis(), _pupil_axis(), indexing="ij")
     pupil = np.hypot(down, across) <= 1
@@ -92,7 +91,7 @@ def defocus(rms_waves: float) -> NDArray[np.float64]:
     return np.where(np.arange(len(MODES)) == _DEFOCUS, rms_waves, 0.0)
 
 
-def point_spread(waves: NDArray[np.float64], core_width: float) -> Picture:
+def point_spread(waves: NDArray[np.float64], core_width: float) -> Image:
     """Equation 9 of Fei et al., with unit sum, centred on its bright core so that it blurs and does not shift."""
     pupil, basis = zernike_basis()
     phase = np.float32(2 * np.pi) * (waves.astype(np.float32) @ basis)
@@ -105,7 +104,7 @@ def point_spread(waves: NDArray[np.float64], core_width: float) -> Picture:
     # The samples of the pupil repeat the pattern; a narrow core would bring the next copy into view.
     transform[np.abs(pixels) > _PUPIL_SAMPLES * core_width / 2] = 0
 
-    def intensity(row: float, column: float) -> Picture:
+    def intensity(row: float, column: float) -> Image:
         down, across = (transform * np.exp(offset * turns).astype(np.complex64) for offset in (row, column))
         return np.asarray(np.abs(down @ field @ across.T) ** 2)
 
@@ -115,17 +114,17 @@ def point_spread(waves: NDArray[np.float64], core_width: float) -> Picture:
     return np.asarray(psf / psf.sum())
 
 
-def smooth(image: Picture, sigma: float, sigma_rows: float | None = None) -> Picture:
+def smooth(image: Image, sigma: float, sigma_rows: float | None = None) -> Image:
     """A Gaussian blur; `sigma_rows` is for one that differs down the image."""
     return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma, sigmaY=sigma_rows or sigma), np.float32)
 
 
-def inside(image: Picture) -> Picture:
+def inside(image: Image) -> Image:
     """The part of an image that `blur` returns."""
     return image[PSF_RADIUS:-PSF_RADIUS, PSF_RADIUS:-PSF_RADIUS]
 
 
-def blur(image: Picture, psf: Picture) -> Picture:
+def blur(image: Image, psf: Image) -> Image:
     """Convolve, and drop the `PSF_RADIUS` pixels on each side that would need light from outside the image."""
     rows, columns = image.shape
     shape = [fft.next_fast_len(size, real=True) for size in image.shape]

@@ -4,15 +4,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.simulate.cones import CONE_WIDTH, Mosaic, Points, Shape, draw_spots, pack_cones
-from retinad.simulate.optics import Picture, smooth
+from retinad.arrays import Image, Points
+from retinad.simulate.cones import CONE_WIDTH, Mosaic, Shape, draw_spots, pack_cones
+from retinad.simulate.optics import smooth
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (high / low) ** rng.random())
 
 
-def random_field(rng: np.random.Generator, shape: Shape, grain: float) -> Picture:
+def random_field(rng: np.random.Generator, shape: Shape, grain: float) -> Image:
     """Smooth noise of about unit deviation, with features about `grain` pixels across."""
     step = max(grain / 3, 1)
     rows, columns = (int(size / step) + 4 for size in shape)
@@ -22,12 +23,12 @@ def random_field(rng: np.random.Generator, shape: Shape, grain: float) -> Pictur
     return np.asarray(field[: shape[0], : shape[1]], np.float32)
 
 
-def _sample(picture: Picture, points: Points) -> NDArray[np.float32]:
+def _sample(picture: Image, points: Points) -> NDArray[np.float32]:
     rows, columns = np.rint(points).astype(int).clip(0, np.subtract(picture.shape, 1)).T
     return np.asarray(picture[rows, columns])
 
 
-def _mottling(rng: np.random.Generator, shape: Shape, finest: float) -> Picture:
+def _mottling(rng: np.random.Generator, shape: Shape, finest: float) -> Image:
     """Texture at every scale from `finest` up, of about unit deviation."""
     weights = rng.uniform(0.2, 1, 4)
     weights /= np.linalg.norm(weights)
@@ -35,14 +36,14 @@ def _mottling(rng: np.random.Generator, shape: Shape, finest: float) -> Picture:
     return np.asarray(np.sum(layers, 0))
 
 
-def _patches(rng: np.random.Generator, shape: Shape, spacing: float) -> Picture:
+def _patches(rng: np.random.Generator, shape: Shape, spacing: float) -> Image:
     """1 inside patches of any outline, from a few cones to dozens across, and 0 outside."""
     field = random_field(rng, shape, spacing * log_uniform(rng, 3, 20))
     outline = (field > np.quantile(field[::4, ::4], rng.uniform(0.45, 0.9))).astype(np.float32)
     return smooth(outline, spacing * log_uniform(rng, 0.1, 0.6))
 
 
-def vessel_shadows(rng: np.random.Generator, shape: Shape, spacing: float) -> Picture:
+def vessel_shadows(rng: np.random.Generator, shape: Shape, spacing: float) -> Image:
     """The share of the light that passes vessels, which wind along the zeros of a smooth field."""
     field = random_field(rng, shape, spacing * rng.uniform(12, 35))
     distance = np.abs(field) / (smooth(np.hypot(*np.gradient(field)), 3) + 1e-6)
@@ -50,7 +51,7 @@ def vessel_shadows(rng: np.random.Generator, shape: Shape, spacing: float) -> Pi
     return np.asarray(1 - rng.uniform(0.25, 0.85) * profile, np.float32)
 
 
-def _rods(rng: np.random.Generator, shape: Shape, sites: Points, spacing: float) -> Picture:
+def _rods(rng: np.random.Generator, shape: Shape, sites: Points, spacing: float) -> Image:
     """Small dim spots in the gaps between the cone sites."""
     rods = pack_cones(rng, shape, spacing / rng.uniform(2.4, 3.2))
     rods = rods[_sample(draw_spots(rng, shape, sites, np.ones(len(sites)), 0.3 * spacing), rods) < 0.55]

@@ -12,12 +12,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from retinad.arrays import Pixels
+from retinad.arrays import Pixels, Table
 from retinad.errors import InputError
 from retinad.formats.csv_tables import write_csv
 from retinad.frames.geometry import Geometry
 from retinad.frames.indices import Indices
-from retinad.frames.tables import Table, joined
+from retinad.frames.tables import joined
 from retinad.store import durable
 from retinad.store.attributes import ResultInfo, StoredFile, write_attributes
 from retinad.store.layout import TABLES_ENDING

@@ -9,13 +9,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from retinad.arrays import Pixels
+from retinad.arrays import Pixels, Table
 from retinad.errors import InputError, UsageError
 from retinad.formats.csv_tables import read_csv
 from retinad.frames.indices import Indices, Ranges
 from retinad.frames.labels import LabelValues
 from retinad.frames.sequence import Frames
-from retinad.frames.tables import Table
 from retinad.settings import unknown
 from retinad.store.attributes import RawInfo, ResultInfo, StoredFile, read_attributes, read_info
 from retinad.store.layout import RAW, TABLES_ENDING, is_scan, read_frame_log, read_results, result_name, scan_folders

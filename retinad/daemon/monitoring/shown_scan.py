@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from retinad.arrays import Table
 from retinad.daemon.monitoring.activity import Progress, ScanActivity
 from retinad.errors import InputError
 from retinad.frames.indices import Indices
-from retinad.frames.tables import Table
 from retinad.store.attributes import RAW_INPUT, RawInfo, ResultInfo
 from retinad.store.scan import Scan, StoredFrames
 

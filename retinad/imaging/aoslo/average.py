@@ -14,7 +14,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image, Pixels
+from retinad.arrays import Image, Pixels, Table
 from retinad.errors import InputError
 from retinad.frames.limits import check_frame
 from retinad.imaging.aoslo.canvas import Canvas, Patch, lay
@@ -27,7 +27,7 @@ from retinad.imaging.aoslo.raster import Looks, Raster, as_float, looks, survey,
 from retinad.imaging.aoslo.reference import Mapper, Reference
 from retinad.imaging.aoslo.refine import pursue
 from retinad.imaging.aoslo.search import STRIP, search
-from retinad.imaging.aoslo.selection import Table, frame_table, motion_table, select
+from retinad.imaging.aoslo.selection import frame_table, motion_table, select
 from retinad.imaging.aoslo.track import Numbers, Track, at_rest, widen
 
 Video = Iterable[tuple[int, Pixels]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retinad.arrays import Image
-from retinad.imaging.aoslo.track import Mask, Track
+from retinad.arrays import Image, Mask
+from retinad.imaging.aoslo.track import Track
 from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import fma, load, store, where_less
 from retinad.memory import recycled

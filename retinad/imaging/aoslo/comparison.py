@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.imaging.aoslo.canvas import LONGEST_SPAN, PHASES, Patch, span_of, split_place
-from retinad.imaging.aoslo.track import Mask, Numbers
+from retinad.imaging.aoslo.track import Numbers
 from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import Integer, fma, load, store, total, where_less, zeros
 

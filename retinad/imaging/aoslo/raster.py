@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from scipy import fft, ndimage, sparse
 
-from retinad.arrays import Image, Pixels
+from retinad.arrays import Image, Mask, Pixels
 from retinad.imaging.aoslo.canvas import spare
 from retinad.imaging.aoslo.desinusoid import Matrix, resampling
 from retinad.imaging.aoslo.detail import filled
-from retinad.imaging.aoslo.track import Mask, Numbers
+from retinad.imaging.aoslo.track import Numbers
 from retinad.imaging.planes import LARGEST
 
 _BLOCK = 32  # columns that share one measurement of the lag between odd and even rows

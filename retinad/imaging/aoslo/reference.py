@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from retinad.arrays import Image, Pixels
+from retinad.arrays import Image, Mask, Pixels
 from retinad.imaging.aoslo.canvas import Canvas, Patch, lay
 from retinad.imaging.aoslo.detail import Detail, Passband, correlate, peak, spectrum
 from retinad.imaging.aoslo.raster import Raster
 from retinad.imaging.aoslo.refine import pursue
 from retinad.imaging.aoslo.search import PIECES, STRIP, View, search
-from retinad.imaging.aoslo.track import Mask, Track, at_rest, through, widen
+from retinad.imaging.aoslo.track import Track, at_rest, through, widen
 
 Mapper = Callable[..., Iterator[Any]]  # `map`, perhaps over threads
 _CANDIDATES = 3

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.imaging.aoslo.comparison import FF, FM, MM, PIXELS, UUXX, UXE, UXX, XE, XX, row_sums
 from retinad.imaging.aoslo.detail import Detail
 from retinad.imaging.aoslo.search import STRIP, View
-from retinad.imaging.aoslo.track import Mask, Numbers, Track, onwards, through, widen
+from retinad.imaging.aoslo.track import Numbers, Track, onwards, through, widen
 from retinad.imaging.aoslo.verification import verify_rows
 from retinad.kernels.compiler import inlined, kernel
 

@@ -9,10 +9,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.imaging.aoslo.canvas import Patch
 from retinad.imaging.aoslo.detail import SURE, Detail, Passband, binned, correlate, peak, spectrum
-from retinad.imaging.aoslo.track import Mask, Numbers, Track, through, widen
+from retinad.imaging.aoslo.track import Numbers, Track, through, widen
 from retinad.kernels.compiler import kernel
 from retinad.kernels.vectors import Integer, fma, load, total, zeros
 

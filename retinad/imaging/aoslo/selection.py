@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask, Table
 from retinad.imaging.aoslo.search import STRIP, View
-from retinad.imaging.aoslo.track import Mask, Numbers, Track, runs, widen
-
-Table = dict[str, NDArray[Any]]
+from retinad.imaging.aoslo.track import Numbers, Track, runs, widen
 
 POOREST = 0.5  # of a good frame's contrast
 _DRIFT = 0.05  # pixels a row; the eye is calm below it

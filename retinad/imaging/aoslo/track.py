@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.kernels.compiler import kernel
 
-Mask = NDArray[np.bool_]
 Numbers = NDArray[np.float64]
 
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.imaging.aoslo.comparison import FF, FM, MM, PIXELS, SLOPES, XX
-from retinad.imaging.aoslo.track import Mask, Numbers
+from retinad.imaging.aoslo.track import Numbers
 from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import Integer
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.imaging.oct.grid import CELL, MARGIN, add_cells, cell_means
 from retinad.imaging.planes import LARGEST
 from retinad.kernels.compiler import kernel
@@ -23,9 +23,9 @@ _FILL_CELLS = ((31, 31), (15, 1), (3, 1))  # across and down; each later mean ta
 
 
 class Blanks(NamedTuple):
-    mask: NDArray[np.bool_]
+    mask: Mask
     values: Image
-    cells: NDArray[np.bool_]  # those with any blank pixel
+    cells: Mask  # those with any blank pixel
 
 
 class HotPixels(NamedTuple):

@@ -68,10 +68,8 @@ class Noise(NamedTuple):
         return float(self.spectrum[1] + self.spectrum[PATCH] + self.spectrum[PATCH + 1]) / 3
 
     def times(self, factor: float) -> "Noise":
-        """With its variance multiplied."""
-        return self._replace(
-            variances=self.variances * factor, typical=self.typical * factor, bands=self.bands / factor
-        )
+        """With its variance multiplied. `bands` stay as measured, or the rules would read the true level from them."""
+        return self._replace(variances=self.variances * factor, typical=self.typical * factor)
 
     def at_most(self, other: "Noise") -> "Noise":
         """No stronger at any brightness than another estimate for the same frame."""

@@ -11,15 +11,12 @@ from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Floats, Image, Mask
 from retinad.imaging.filters import gaussian
 from retinad.kernels.compiler import inlined, kernel
 from retinad.kernels.vectors import add_pairs, fma, join, load, split, store, total, where_less, zeros
 from retinad.memory import recycled
-
-Floats = NDArray[np.float64]
 
 STRIP = 16  # columns that are averaged into one depth profile; images are a whole number of strips wide
 _MAX_AXIAL = 128
@@ -62,7 +59,7 @@ class Motion:
     covariance: float  # of the two frames' `layers`, once aligned
 
 
-def find_landmarks(image: Image, blank: NDArray[np.bool_] | None = None) -> Landmarks:
+def find_landmarks(image: Image, blank: Mask | None = None) -> Landmarks:
     halved = recycled((len(image) // 2, image.shape[1] // 2))
     _halve(image, halved)
     cv2.GaussianBlur(halved, (5, 5), 0, halved)

@@ -6,10 +6,9 @@ The spectrum gives its upper bound, and the dark floor between cones gives its s
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft, ndimage
 
-from retinad.arrays import Image
+from retinad.arrays import Image, Mask
 from retinad.imaging.blur import measure_gaussian_blur
 from retinad.imaging.planes import white_noise_level
 
@@ -28,7 +27,7 @@ MOST_GAIN = 5.0
 BISECTIONS = 6
 
 
-def _blank(image: Image) -> NDArray[np.bool_]:
+def _blank(image: Image) -> Mask:
     square = np.ones((BLANK_SIDE, BLANK_SIDE), np.uint8)
     constant = cv2.morphologyEx(image, cv2.MORPH_GRADIENT, square) == 0
     return np.asarray(cv2.dilate(constant.view(np.uint8), square) > 0)

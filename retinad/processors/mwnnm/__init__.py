@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Floats, Image
 from retinad.errors import UsageError
 from retinad.imaging.filters import enlarge
 from retinad.imaging.oct.b_scan import BScan, in_input_units, prepare_b_scan, with_unrestored_parts
@@ -24,7 +24,7 @@ class MwnnmSettings(DespecklingSettings):
 class Prepared(NamedTuple):
     b_scan: BScan
     sent: BScan  # the same, in the backend's memory
-    denoised: thesis.Floats | None  # the thesis denoises each frame alone, before it averages them
+    denoised: Floats | None  # the thesis denoises each frame alone, before it averages them
 
 
 class Mwnnm(Processor[Prepared]):

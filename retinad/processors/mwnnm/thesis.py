@@ -11,11 +11,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from retinad.arrays import Image
+from retinad.arrays import Floats, Image
 from retinad.imaging.oct.b_scan import BScan
 from retinad.imaging.oct.registration import register
 
-Floats = NDArray[np.float64]
 Members = tuple[NDArray[np.intp], NDArray[np.intp]]  # the rows and columns of a group's patches
 
 PATCH = 7
