@@ -2,9 +2,11 @@
 
 import ctypes
 import sys
+import threading
 from pathlib import Path
 
 import formats
+import numpy as np
 import pytest
 from support import cli, frames
 from test_readers import RAW, SHAPE
@@ -12,8 +14,10 @@ from test_readers import RAW, SHAPE
 import retinad
 from retinad.daemon import checks
 from retinad.daemon.config_file import load_config
+from retinad.frames.geometry import Geometry
 from retinad.store import durable
 from retinad.store.inputs import open_input
+from retinad.store.omezarr import OmeImage
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows, or .ci/wine")
 
@@ -68,3 +72,13 @@ def test_doctor_names_a_missing_cpp_runtime(tmp_path, monkeypatch):
 def test_the_services_config_loads():
     config = load_config(Path(__file__).parents[1] / "deploy/windows/config.toml")
     assert config.output.path == Path("C:/ProgramData/retinad/scans")
+
+
+def test_a_scan_opens_while_its_metadata_is_being_renamed_into_place(tmp_path):
+    import _winapi
+
+    image = OmeImage.create(tmp_path / "raw.ome.zarr", Geometry((4, 5), np.dtype(np.uint8)), {})
+    delete, share_all = 0x10000, 7  # as a rename holds a file
+    held = _winapi.CreateFile(str(image.path / "0/zarr.json"), delete, share_all, 0, _winapi.OPEN_EXISTING, 0, 0)
+    threading.Timer(0.3, _winapi.CloseHandle, [held]).start()
+    assert OmeImage.open(image.path).geometry.shape == (4, 5)

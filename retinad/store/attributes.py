@@ -137,10 +137,15 @@ class ResultInfo(BaseModel, frozen=True):
 Info = TypeVar("Info", RawInfo, ResultInfo)
 
 
+def read_metadata(folder: Path) -> Any:
+    with durable.open_stored(folder / METADATA) as file:
+        return json.load(file)
+
+
 def read_attributes(path: Path) -> dict[str, Any]:
     """retinad's own attributes of the group at `path`."""
     try:
-        attributes: dict[str, Any] = json.loads((path / METADATA).read_bytes())["attributes"]["retinad"]
+        attributes: dict[str, Any] = read_metadata(path)["attributes"]["retinad"]
         is_newer = attributes["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path / METADATA} is damaged, or was not written by retinad") from None
@@ -169,7 +174,7 @@ def write_attributes(
 def is_foreign(path: Path) -> bool:
     """Whether another program saved this, as a viewer saves its annotations. A damaged one counts as retinad's."""
     try:
-        return "retinad" not in json.loads((path / METADATA).read_bytes()).get("attributes", {})
+        return "retinad" not in read_metadata(path).get("attributes", {})
     except (FileNotFoundError, NotADirectoryError):
         return True
     except (ValueError, AttributeError, TypeError):

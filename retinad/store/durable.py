@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from io import BufferedReader
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +24,7 @@ else:
     import fcntl
 
 Content = Callable[[], Sequence[bytes | memoryview]]  # makes a file's pieces, on the thread that writes them
+Done = TypeVar("Done")
 PARTIAL = ".partial"
 RENAME_PATIENCE_S = 2.0
 BRIEF_PATIENCE_S = 0.015  # for a file that a viewer may hold for hours, and that can be written later
@@ -57,17 +60,25 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def rename(source: Path, target: Path, patience_s: float | None = None) -> None:
-    """Rename, waiting out a virus scanner or reader that holds either file open, as they do on Windows."""
-    deadline = time.monotonic() + (RENAME_PATIENCE_S if patience_s is None else patience_s)
+def _patiently(work: Callable[[], Done], patience_s: float) -> Done:
+    deadline = time.monotonic() + patience_s
     while True:
         try:
-            source.replace(target)
-            return
+            return work()
         except PermissionError:
-            if time.monotonic() > deadline:
+            if time.monotonic() >= deadline:
                 raise
             time.sleep(0.01)
+
+
+def rename(source: Path, target: Path, patience_s: float | None = None) -> None:
+    """Rename, waiting out a virus scanner or reader that holds either file open, as they do on Windows."""
+    _patiently(partial(source.replace, target), RENAME_PATIENCE_S if patience_s is None else patience_s)
+
+
+def open_stored(path: Path) -> BufferedReader:
+    """Windows lets nobody open a file while it is being renamed into place."""
+    return _patiently(lambda: path.open("rb"), RENAME_PATIENCE_S if sys.platform == "win32" else 0)
 
 
 def _write(files: Sequence[tuple[Path, Content]], read_soon: bool) -> None:

@@ -22,7 +22,7 @@ from retinad.frames.geometry import Geometry, read_multiscale, spacing_of
 from retinad.frames.indices import Indices
 from retinad.memory import recycled
 from retinad.store import durable
-from retinad.store.attributes import METADATA, read_attributes, write_attributes
+from retinad.store.attributes import METADATA, read_attributes, read_metadata, write_attributes
 
 ENDING = ".ome.zarr"
 _CHECKSUM_BYTES = 4
@@ -52,7 +52,7 @@ class OmeImage:
     @classmethod
     def open(cls, path: Path) -> "OmeImage":
         try:
-            group, array = (json.loads((folder / METADATA).read_bytes()) for folder in (path, path / "0"))
+            group, array = read_metadata(path), read_metadata(path / "0")
             own, (_, steps) = (
                 group["attributes"]["retinad"],
                 read_multiscale(group["attributes"]["ome"]["multiscales"][0]),
@@ -123,7 +123,7 @@ class OmeImage:
         shape, dtype = self.geometry.shape, self.geometry.dtype
         size = prod(shape) * dtype.itemsize
         chunk = recycled((size + _CHECKSUM_BYTES + 1,), np.uint8)  # a byte more shows a file that is too long
-        with path.open("rb") as file:
+        with durable.open_stored(path) as file:
             length = file.readinto(chunk.data)
         data = chunk[:size]
         if length != size + _CHECKSUM_BYTES or _checksum(data) != chunk[size:-1].tobytes():

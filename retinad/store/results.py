@@ -27,7 +27,7 @@ ROWS = ".rows"  # the folder of each frame's rows, from which the tables are joi
 
 
 def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
+    with durable.open_stored(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
