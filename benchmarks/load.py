@@ -71,14 +71,15 @@ def plain_rate(frames, count):
 
 def recording():
     frames, count = b_scans(16, BURST), 2000
-    rates = {}
-    for name, config in (("none", RECORD_ONLY), ("mwnnm", "")):
+
+    def rate(config):
         with daemon_with(config) as daemon:
-            rates[name] = count / seconds(lambda daemon=daemon: send(daemon, cycled(frames, count)))
-    plain = plain_rate(frames, count)
+            return count / seconds(lambda: send(daemon, cycled(frames, count)))
+
+    alone, restoring, plain = np.mean([(rate(RECORD_ONLY), rate(""), plain_rate(frames, count)) for _ in range(3)], 0)
     return (
-        f"1024x512 uint8 acknowledged a second: {rates['mwnnm']:.0f} with mwnnm behind, {rates['none']:.0f} with none;"
-        f" the plain script stores {plain:.0f}, so {rates['none'] / plain:.1f} times"
+        f"1024x512 uint8 acknowledged a second: {alone:.0f} ({alone / plain:.1f}x), and with mwnnm behind"
+        f" {restoring:.0f} ({restoring / plain:.1f}x); the plain script stores {plain:.0f}"
     )
 
 

@@ -71,7 +71,7 @@ def slow_link():
 def recording():
     frames, count, rates = b_scans(16, (1024, 512)), 1500, {False: [], True: []}
     with daemon_with(RECORD_ONLY) as daemon, browser_page() as page:
-        for is_open in (False, True, True, False) * 3:
+        for is_open in (False, True, True, False) * 6:
             page.goto(f"http://127.0.0.1:{daemon.http_port}/?route=oct" if is_open else "about:blank")
             time.sleep(1.5)
             rates[is_open].append(count / seconds(lambda: send(daemon, cycled(frames, count))))
@@ -87,8 +87,9 @@ def search():
         for number in range(9999):
             shutil.copytree(scan, scan.with_name(f"{scan.name}-{number}"))
         with daemon:
-            times = [seconds(lambda word=word: daemon.get(f"/api/scans?q={word}")) for word in ("s01", "-77", "none")]
-    return f"among 10,000 scans, a search takes at most {1000 * max(times):.0f} ms"
+            words = "none", "s01", "-77", "none"
+            first, *times = (seconds(lambda word=word: daemon.get(f"/api/scans?q={word}")) for word in words)
+    return f"among 10,000 scans, a search takes {1000 * max(times):.0f} ms at most; {first:.1f} s if all are new to it"
 
 
 if __name__ == "__main__":

@@ -242,3 +242,12 @@ def test_a_live_stream_overtakes_a_backlog(make_daemon):
         publisher.send(frames(20), "live", count=20, modality="ao")
     daemon.finished("live")
     assert daemon.metric("backlog_frames", route="oct") > 800
+
+
+def test_a_burst_of_large_frames_is_stored_bit_for_bit(daemon):
+    volume = frames(24, shape=(451, 901))
+    with retinad.Publisher(daemon.address) as publisher:
+        publisher.send(volume, "burst", count=len(volume), modality="toy")
+    (scan,) = daemon.finished("burst")
+    np.testing.assert_array_equal(read_independently(scan.path / "raw.ome.zarr")[0], volume, strict=True)
+    assert len(scan.restored.present) == len(volume)

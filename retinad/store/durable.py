@@ -30,7 +30,7 @@ RENAME_PATIENCE_S = 2.0
 BRIEF_PATIENCE_S = 0.015  # for a file that a viewer may hold for hours, and that can be written later
 
 _BLOCK, _HUGE_PAGE = 2**12, 2**21
-_DIRECT_SIZES = range(2**19, 2**24)
+_DIRECT_SIZES = range(2**18, 2**24)
 _WRITERS = 8
 _MOST_OPEN = 20  # files, in each of them
 _writers = ThreadPoolExecutor(_WRITERS, "write")  # syncs that wait together share one flush of the disk
@@ -134,16 +134,17 @@ def write_files(
     meanwhile: Callable[[], None] | None = None,
     read_soon: bool = True,
     may_wait: str | None = None,
+    is_awaited: bool = True,
 ) -> bool:
     """Write and sync files side by side, then give them their names in order, then sync the folder.
 
     `meanwhile` runs beside the writes, and has returned before any file has its name. Files that are not
-    `read_soon` leave the cache, and take fewer threads from the restoring. The file that `may_wait` is left as it
-    was if another program holds it, and then the answer is False.
+    `read_soon` leave the cache. Unless it `is_awaited`, a write takes fewer threads from the restoring. The file that
+    `may_wait` is left as it was if another program holds it, and then the answer is False.
     """
     staged = {partial_path(folder / name): folder / name for name in files}
     drafts = list(zip(staged, files.values(), strict=True))
-    parts = max(math.ceil(len(drafts) / _MOST_OPEN), min(len(drafts), _WRITERS) if read_soon else 0)
+    parts = max(math.ceil(len(drafts) / _MOST_OPEN), min(len(drafts), _WRITERS) if is_awaited else 0)
     jobs: list[Callable[[], None]] = [partial(_write, drafts[first::parts], read_soon) for first in range(parts)]
     if meanwhile:
         jobs.append(meanwhile)

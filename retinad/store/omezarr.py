@@ -131,7 +131,12 @@ class OmeImage:
         return data.view(dtype.newbyteorder("<")).reshape(shape)
 
     def write(
-        self, frames: Mapping[int, Pixels], meanwhile: Callable[[], None] | None = None, *, read_soon: bool = False
+        self,
+        frames: Mapping[int, Pixels],
+        meanwhile: Callable[[], None] | None = None,
+        *,
+        read_soon: bool = False,
+        is_awaited: bool = False,
     ) -> None:
         """Store frames durably, with shared syncs: the chunks first, the shape after, unless a viewer holds that."""
         files: dict[str, durable.Content] = {
@@ -140,7 +145,7 @@ class OmeImage:
         length = self.whole_groups(max(frames) + 1)
         if length > self.length:
             files[METADATA] = partial(self._array_metadata, length)
-        if durable.write_files(self._chunks, files, meanwhile, read_soon, may_wait=METADATA):
+        if durable.write_files(self._chunks, files, meanwhile, read_soon, METADATA, is_awaited):
             self.length = max(length, self.length)
 
     def whole_groups(self, length: int) -> int:

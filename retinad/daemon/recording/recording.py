@@ -16,6 +16,8 @@ from retinad.store import durable, layout
 from retinad.store.attributes import Ending, RawInfo, read_info
 from retinad.store.omezarr import OmeImage
 
+BURST_FRAMES = 8  # so many at once will wait for their turn, and filling the cache with them would only slow the rig
+
 
 @dataclass(frozen=True)
 class Recorded:
@@ -125,7 +127,8 @@ class Recording:
                     self._info_on_disk = unfinished
                 self._save(unfinished, may_wait=not self._info_on_disk.complete)
                 log_them = partial(durable.append_lines, self.folder / layout.FRAME_LOG, lines)
-                self.image.write(staged, log_them, read_soon=True)
+                is_live = bool(self.info.steps) and len(staged) < BURST_FRAMES
+                self.image.write(staged, log_them, read_soon=is_live, is_awaited=True)
             except OSError:
                 self.info = self._info_before_staging
                 raise
