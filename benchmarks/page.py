@@ -75,6 +75,8 @@ def recording():
             page.goto(f"http://127.0.0.1:{daemon.http_port}/?route=oct" if is_open else "about:blank")
             time.sleep(1.5)
             rates[is_open].append(count / seconds(lambda: send(daemon, cycled(frames, count))))
+            for folder in list(scan_folders(daemon.output))[:-1]:
+                shutil.rmtree(folder)
     closed, opened = np.mean(rates[False]), np.mean(rates[True])
     return f"{closed:.0f} frames a second; {opened:.0f} with the page open, {1 - opened / closed:.1%} less"
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from retinad.arrays import Pixels
 from retinad.daemon.monitoring.scan_index import ScanIndex
+from retinad.daemon.recording.recording import BURST_FRAMES
 from retinad.frames.indices import Indices
 from retinad.store.attributes import RawInfo
 from retinad.store.layout import result_name
@@ -17,7 +18,7 @@ from retinad.store.layout import result_name
 SCANS_KEPT = 200
 TREND_POINTS = 600
 STRAIN_LASTS_S = 0.4
-LARGE_BATCH = 8  # frames; the recorder stores this many at once only when it is what holds a sender back
+FIRST_LOOK_S = 0.05  # a scan's first frames may begin a burst, which shows within this time
 
 
 @dataclass
@@ -45,13 +46,13 @@ class Activity:
         self.index = ScanIndex(output)
         self.scans: dict[str, ScanActivity] = {}
         self.version = 0
-        self._strained_at = float("-inf")
+        self._strained_until = float("-inf")
         self._changed = threading.Condition()
 
     @property
     def is_strained(self) -> bool:
         """Whether the recorder has all that it can do."""
-        return time.monotonic() < self._strained_at + STRAIN_LASTS_S
+        return time.monotonic() < self._strained_until
 
     def wait_for_change(self, version: int, timeout: float) -> None:
         with self._changed:
@@ -71,8 +72,9 @@ class Activity:
             scan = self._scan(folder)
             if info is not scan.info:
                 self.index.note(folder.name, info)
+            strain_s = STRAIN_LASTS_S if len(new) >= BURST_FRAMES else FIRST_LOOK_S if scan.newest is None else 0
+            self._strained_until = max(self._strained_until, scan.changed_at + strain_s)
             scan.info, scan.stored, scan.newest = info, stored, max(new, default=scan.newest)
-            self._strained_at = scan.changed_at if len(new) >= LARGE_BATCH else self._strained_at
 
     def note_made(self, result: Path, raw_frame: int | None, made: int, gauges: Mapping[str, float]) -> None:
         """`raw_frame` is None for an output that failed."""

@@ -98,7 +98,7 @@ class Updates:
     def _pace(self, sent_at: float) -> None:
         time.sleep(min(max(0.0, sent_at + FASTEST_S - time.monotonic()), FASTEST_S))
         while self._activity.is_strained and 0 <= time.monotonic() - sent_at < STRAINED_S:
-            time.sleep(0.1)
+            time.sleep(FASTEST_S)
 
     def _shown(self, name: str) -> ShownScan:
         news = self._activity.scans.get(name) or ScanActivity()

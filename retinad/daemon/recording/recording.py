@@ -16,7 +16,7 @@ from retinad.store import durable, layout
 from retinad.store.attributes import Ending, RawInfo, read_info
 from retinad.store.omezarr import OmeImage
 
-BURST_FRAMES = 8  # so many at once will wait for their turn, and filling the cache with them would only slow the rig
+BURST_FRAMES = 8  # so many are stored at once only when the recorder is what holds a sender back
 
 
 @dataclass(frozen=True)
@@ -127,6 +127,7 @@ class Recording:
                     self._info_on_disk = unfinished
                 self._save(unfinished, may_wait=not self._info_on_disk.complete)
                 log_them = partial(durable.append_lines, self.folder / layout.FRAME_LOG, lines)
+                # A burst waits for its route, so filling the cache with it would only slow the rig.
                 is_live = bool(self.info.steps) and len(staged) < BURST_FRAMES
                 self.image.write(staged, log_them, read_soon=is_live, is_awaited=True)
             except OSError:
