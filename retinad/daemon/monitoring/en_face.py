@@ -1,7 +1,7 @@
 """A volume seen from the front: each B-scan's mean over depth is a row. It is filled a little at a time."""
 
 import threading
-import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,9 +20,9 @@ class EnFace:
         self._rows: dict[int, Pixels | float] = {}  # by position
         self._lock = threading.Lock()
 
-    def fill(self, present: Indices, positions: int, budget_s: float) -> bool:
+    def fill(self, present: Indices, positions: int, must_stop: Callable[[], bool]) -> bool:
         """True if there is more to read."""
-        deadline, repeats = time.monotonic() + budget_s, self._raw.geometry.repeats
+        repeats = self._raw.geometry.repeats
         with self._lock:
             for position in range(0, positions, self.stride(positions)):
                 start = self.first + position * repeats
@@ -33,7 +33,7 @@ class EnFace:
                 )
                 if index is None:
                     continue
-                if time.monotonic() > deadline:
+                if must_stop():
                     return True
                 self._rows[position] = self._projection(index)
         return False

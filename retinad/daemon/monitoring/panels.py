@@ -157,10 +157,10 @@ def difference_panel(shown: ShownScan, first: Choice, second: Choice, index: int
     )
 
 
-def en_face_panel(shown: ShownScan, en_face: EnFace, choice: Choice, budget_s: float) -> Panel:
+def en_face_panel(shown: ShownScan, en_face: EnFace, choice: Choice, must_stop: Callable[[], bool]) -> Panel:
     geometry, info = shown.scan.raw.image.geometry, shown.info
     positions = -(-(geometry.frames_per_volume or max(shown.stored.stop, info.count or 0)) // geometry.repeats)
-    is_unfinished = en_face.fill(shown.stored, positions, budget_s)
+    is_unfinished = en_face.fill(shown.stored, positions, must_stop)
 
     def render() -> tuple[Pixels, Levels]:
         pixels = choice.of(en_face.image(positions))

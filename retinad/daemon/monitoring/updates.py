@@ -174,9 +174,9 @@ class Updates:
         en_face = self._en_faces.get(name)
         if en_face is None or en_face.first != first:
             en_face = self._en_faces[name] = EnFace(shown.scan.raw.image, first)
-        return en_face_panel(
-            shown, en_face, Choice.fitted(shown, RAW_INPUT, view.left_channel), EN_FACE_BUDGET_S[shown.is_moving]
-        )
+        deadline = time.monotonic() + EN_FACE_BUDGET_S[shown.is_moving]
+        choice = Choice.fitted(shown, RAW_INPUT, view.left_channel)
+        return en_face_panel(shown, en_face, choice, lambda: time.monotonic() > deadline or self._activity.is_strained)
 
 
 class _Answer:
