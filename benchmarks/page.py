@@ -72,6 +72,7 @@ def recording():
     frames, count, rates = b_scans(16, (1024, 512)), 1500, {False: [], True: []}
     with daemon_with(RECORD_ONLY) as daemon, browser_page() as page:
         for is_open in (False, True, True, False) * 6:
+            send(daemon, frames)  # an ordinary volume to show, so that the disk is at rest when the burst begins
             page.goto(f"http://127.0.0.1:{daemon.http_port}/?route=oct" if is_open else "about:blank")
             time.sleep(1.5)
             rates[is_open].append(count / seconds(lambda: send(daemon, cycled(frames, count))))
