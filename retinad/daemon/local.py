@@ -1,12 +1,13 @@
 """A daemon in a process of its own, on free local ports: for the demo, the checks and the benchmarks."""
 
 import http.client
+import random
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -14,13 +15,21 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from retinad.errors import RetinadError
 
+PORTS = range(11_000, 32_000)  # under those that a system gives to clients, which could take one during a restart
 START_PATIENCE_S = 300.0
 CONFIG_START = "[http]  # retinad wrote this file, and may replace it\n"
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return list(islice(filter(_is_free, random.SystemRandom().sample(PORTS, 1000)), count))
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 class LocalDaemon:
