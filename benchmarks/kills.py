@@ -6,6 +6,7 @@ python benchmarks/kills.py [--kills 200]
 import argparse
 import random
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -15,12 +16,14 @@ import numpy as np
 import zarr
 
 import retinad
-from retinad.daemon.local import LocalDaemon
+from retinad.daemon.local import LocalDaemon, free_ports
 from retinad.simulate.oct import oct_volume
 from retinad.store.layout import scan_folders
 from retinad.store.verify import find_faults
 
 FRAMES_PER_SCAN, REPEATS = 100, 4
+# Wine 8 sometimes keeps the ports of a killed process for good, so there each start takes new ones.
+RIG_LISTENS = sys.platform == "win32"
 
 
 class Deviation(retinad.Processor):
@@ -83,13 +86,21 @@ def trial(daemon, processor, kills, shape=(64, 96), rate=400, seed=0):
                 time.sleep(0.01)
 
     shutil.copy(__file__, daemon.folder)
-    daemon.configure(route(processor) + '[route.ao]\nprocessor = "none"\n')
-    with retinad.Publisher(daemon.address, timeout=300) as publisher:
+    config, address = route(processor) + '[route.ao]\nprocessor = "none"\n', daemon.address
+    if RIG_LISTENS:
+        address = f"tcp://127.0.0.1:{free_ports(1)[0]}"
+        config += f'[[source]]\nconnect = "{address}"\n'
+    daemon.configure(config)
+
+    def start():
+        return (LocalDaemon(daemon.folder, config) if RIG_LISTENS else daemon).start()
+
+    with retinad.Publisher(address, timeout=300, bind=RIG_LISTENS) as publisher:
         streamer = threading.Thread(target=stream, args=(publisher,))
         streamer.start()
         try:
             for _ in range(kills):
-                daemon.start()
+                daemon = start()
                 may_send.set()
                 time.sleep(chance.uniform(0.05, 0.5))
                 resent += daemon.metric("frames_duplicate_total")
@@ -101,7 +112,7 @@ def trial(daemon, processor, kills, shape=(64, 96), rate=400, seed=0):
             finished.set()
             may_send.set()
             streamer.join()
-        daemon.start()
+        daemon = start()
     folders = list(scan_folders(daemon.output))
     daemon.wait_for(lambda: not any(list(find_faults(folder)) for folder in folders[::-1]), "the last result", 1200)
     daemon.stop()
