@@ -155,3 +155,8 @@ def test_a_split_detector_video_without_a_name_is_counted_as_one(tmp_path):
     (mosaic,) = pd.read_csv(tmp_path / "study/mosaics.csv").to_dict("records")
     average = tifffile.imread(tmp_path / "study/video.average.ome.tif")
     assert (mosaic["detection"], mosaic["count"]) == ("split", find_cones(average, detection="split").count)
+
+
+def test_the_motion_is_that_of_the_channel_that_is_named_as_no_other_kind(offline):
+    result = retinad.process(VIDEO, "ao-average", axes="tcyx", channels=["split", "pmt1"])
+    np.testing.assert_array_equal(result.image, offline.steps["ao-average"].image)

@@ -98,7 +98,8 @@ def measure_video(
     )
     planes, pixel_um = result.image.reshape(-1, *result.image.shape[-2:]), counter.pixel_um(geometry)
     geometry = geometry.with_pitches(None if pixel_um is None else np.broadcast_to(pixel_um, 2).tolist(), None)
-    averages = np.reshape(np.asarray(result.steps["ao-average"].image), planes.shape)
+    average = np.asarray(result.steps["ao-average"].image)
+    averages = average.reshape(planes.shape) if average.shape == result.image.shape else planes  # a network may enlarge
     with ExitStack() as drafts:
 
         def draft(ending: str) -> Path:

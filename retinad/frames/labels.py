@@ -64,3 +64,7 @@ def detection_of(channel: str) -> Literal["confocal", "split", "other", "auto"]:
 def detection_for(channel: str) -> str:
     """How to look for cones in a channel."""
     return kind if (kind := detection_of(channel)) != "other" else "auto"
+
+
+def may_be_confocal(channel: str) -> bool:
+    return detection_of(channel) in ("confocal", "auto")

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt
 from retinad.arrays import Pixels
 from retinad.errors import InputError, UsageError
 from retinad.frames.geometry import Geometry
-from retinad.frames.labels import detection_of
+from retinad.frames.labels import may_be_confocal
 from retinad.imaging.aoslo.average import Preview, average_video
 from retinad.imaging.aoslo.desinusoid import Matrix, matrix_from_ruling
 from retinad.processors.array_settings import ArrayOrPath, load_array, sha256_of
@@ -69,7 +69,7 @@ class AoAverage(Processor[Pixels]):
     def _motion_channel(self, geometry: Geometry) -> int:
         chosen, names = self.settings.motion_channel, geometry.channels
         if chosen is None:
-            return next((number for number, name in enumerate(names) if detection_of(name) == "confocal"), 0)
+            return next((number for number, name in enumerate(names) if may_be_confocal(name)), 0)
         if chosen not in (*names, *range(geometry.channel_count)):
             known = [*names, *map(str, range(geometry.channel_count))]
             raise UsageError(unknown("motion_channel", str(chosen), known))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from retinad.arrays import Image, Mask
 from retinad.errors import InputError, UsageError
-from retinad.frames.labels import detection_of
+from retinad.frames.labels import may_be_confocal
 from retinad.models.network import NetworkSettings, TiledNetwork, enlarged, fill_window
 from retinad.models.session import SHIPPED
 from retinad.processors.base import Processor
@@ -90,7 +90,7 @@ class AoCnn(Processor[list[Plane]]):
 
     def takes_channel(self, name: str) -> bool:
         """The shipped networks know only confocal cones, and would draw such spots on other kinds."""
-        return not self._is_shipped or detection_of(name) in ("confocal", "auto")
+        return not self._is_shipped or may_be_confocal(name)
 
     def gauges(self, prepared: list[Plane]) -> dict[str, float]:
         return {"sharpness": sharpness(prepared[0].finite)}
